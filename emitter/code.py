@@ -144,6 +144,15 @@ class Code(LineBuilder):
             return index(fixed)
         return self.add(total, index(fixed), flags=["nsw"]) if fixed else total
 
+    def smaller(self, first: Offset, second: Offset) -> ir.Value:
+        return self._first_if("<", index(first), index(second))
+
+    def larger(self, first: Offset, second: Offset) -> ir.Value:
+        return self._first_if(">", index(first), index(second))
+
+    def _first_if(self, relation: str, first: ir.Value, second: ir.Value) -> ir.Value:
+        return self.select(self.icmp_signed(relation, first, second), first, second)
+
     def loop_while(
         self, condition: Callable[..., ir.Value], body: Callable[..., Values], carried: Values
     ) -> list[ir.Value]:

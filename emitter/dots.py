@@ -149,18 +149,18 @@ class DotEmitter:
     def _strip(self, tiling: Tiling, starts: dict[Variable, ir.Value]) -> None:
         code = self.code
         columns = min(tiling.width, tiling.n.extent)
-        first = _at_most(code, starts[tiling.n], tiling.n.extent - columns)
+        first = code.smaller(starts[tiling.n], tiling.n.extent - columns)
         panel = self._pack(tiling, first, columns) if tiling.is_packed else None
         tile = partial(self._tile, tiling, panel, first, columns)
         if tiling.m is None:
             tile(index(0))
             return
         extent, step = tiling.m.extent, self.axes[-2][1]
-        stop = _at_most(code, code.linear(starts[tiling.m], step), extent)
+        stop = code.smaller(code.linear(starts[tiling.m], step), extent)
         code.loop(
             starts[tiling.m],
             stop,
-            lambda row: tile(_at_most(code, row, extent - tiling.rows)),
+            lambda row: tile(code.smaller(row, extent - tiling.rows)),
             step=tiling.rows,
         )
 
@@ -258,10 +258,6 @@ class DotEmitter:
             code.loop(0, columns, finish, hints=loop_hints(code.module, interleave_count=1))
 
         code.loop(0, tiling.rows, finish_row)
-
-
-def _at_most(code: Code, value: ir.Value, limit: int) -> ir.Value:
-    return code.select(code.icmp_signed("<", value, index(limit)), value, index(limit))
 
 
 def _variables_in(roots: Sequence[Expr]) -> set[Atom]:

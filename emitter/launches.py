@@ -27,10 +27,11 @@ from slicewise.passes.kernels.nests import Nest
 
 # LLVM's time grows faster than the size of a function. Only code in a loop gains from being inline.
 INLINE_WEIGHT = {True: 12_000, False: 1_500}
-NEVER_INLINE = 1 << 30
 PARALLEL_WORK = 100_000  # Starting the threads takes about two microseconds,
 PARALLEL_WORK_ONCE = 500_000  # and outside a loop their caches are cold too.
 DOT_DISCOUNT = 4  # A tiled dot does so many times more work in the same time.
+
+Emit = Callable[[Frame, list[Buffer]], None]
 
 
 class Operand(NamedTuple):
@@ -49,19 +50,17 @@ class Launcher:
     target: Target
     host_sites: list[HostSite] = field(default_factory=list)
     is_parallel: bool = False
-    in_a_loop: bool = False
     inline_weight: Counter[bool] = field(default_factory=Counter)
     outlined_stack_bytes: int = 0  # The most that any other function uses,
     task_stack_bytes: int = 0  # and the most that one uses on each thread.
 
     def launch(self, kernel: Kernel, operands: Sequence[Operand], in_a_loop: bool) -> list[Address]:
         """Returns the references that a host op gives back."""
-        self.in_a_loop = in_a_loop
         if kernel.device is Device.HOST:
             return self._call_host(kernel, operands)
         if kernel.device is Device.LOOPS:
             for nest in kernel.nests:
-                self._nest(nest, operands, code_size(kernel))
+                self._nest(nest, operands, code_size(kernel), in_a_loop)
         elif kernel.line is not None:
             line, unchanging = kernel.line, self.memory.annotator.unchanging
             read_only = {
@@ -75,29 +74,39 @@ class Launcher:
                 ),
                 operands,
                 code_size(kernel),
+                in_a_loop,
             )
         else:
             self._place(
-                lambda frame, buffers: _routine(frame, kernel, buffers), operands, code_size(kernel)
+                lambda frame, buffers: _routine(frame, kernel, buffers),
+                operands,
+                code_size(kernel),
+                in_a_loop,
             )
         return []
 
-    def _nest(self, nest: Nest, operands: Sequence[Operand], weight: int) -> None:
+    def _nest(self, nest: Nest, operands: Sequence[Operand], weight: int, in_a_loop: bool) -> None:
         emitter = (DotEmitter if nest.summed else NestEmitter)(nest, self.target)
-        main = self.main
         if isinstance(emitter, NestEmitter) and not emitter.is_complete:
             start = emitter.start_totals
-            self._place(lambda frame, buffers: start(frame.code, buffers), operands, 20)
-        least = PARALLEL_WORK if self.in_a_loop else PARALLEL_WORK_ONCE
+            self._place(lambda frame, buffers: start(frame.code, buffers), operands, 20, in_a_loop)
+        least = PARALLEL_WORK if in_a_loop else PARALLEL_WORK_ONCE
         least *= DOT_DISCOUNT if nest.summed else 1
-        if emitter.task_count < 2 or nest.work < least or self.memory.is_checked:
-            # A dot's tile fills the registers. Forwarded to the next kernel, it would be spilled.
-            self._place(
-                lambda frame, buffers: emitter.emit(frame.code, buffers, None),
-                operands,
-                NEVER_INLINE if nest.summed else weight,
-            )
+        if emitter.task_count > 1 and nest.work >= least and not self.memory.is_checked:
+            self._share(emitter, operands)
             return
+
+        def whole(frame: Frame, buffers: list[Buffer]) -> None:
+            emitter.emit(frame.code, buffers, None)
+
+        if nest.summed and not self.memory.is_checked:
+            # A dot's tile fills the registers. Forwarded to the next kernel, it would be spilled.
+            self._call(whole, operands)
+        else:
+            self._place(whole, operands, weight, in_a_loop)
+
+    def _share(self, emitter: DotEmitter | NestEmitter, operands: Sequence[Operand]) -> None:
+        main = self.main
         frame, pointers = self._outlined(operands, [INDEX, INDEX])
         begin, end = frame.extra[-2:]
         emitter.emit(frame.code, [operand.within(frame) for operand in operands], (begin, end))
@@ -109,16 +118,17 @@ class Launcher:
         self.is_parallel = True
         self.task_stack_bytes = max(self.task_stack_bytes, frame.stack_bytes)
 
-    def _place(
-        self, emit: Callable[[Frame, list[Buffer]], None], operands: Sequence[Operand], weight: int
-    ) -> None:
-        main = self.main
+    def _place(self, emit: Emit, operands: Sequence[Operand], weight: int, in_a_loop: bool) -> None:
+        fits = self.inline_weight[in_a_loop] + weight <= INLINE_WEIGHT[in_a_loop]
         # A checked access compares with addresses that only the main function knows.
-        fits = self.inline_weight[self.in_a_loop] + weight <= INLINE_WEIGHT[self.in_a_loop]
-        if fits or (weight < 16 and self.in_a_loop) or self.memory.is_checked:
-            self.inline_weight[self.in_a_loop] += weight
-            emit(main, [operand.within(main) for operand in operands])
-            return
+        if fits or (weight < 16 and in_a_loop) or self.memory.is_checked:
+            self.inline_weight[in_a_loop] += weight
+            emit(self.main, [operand.within(self.main) for operand in operands])
+        else:
+            self._call(emit, operands)
+
+    def _call(self, emit: Emit, operands: Sequence[Operand]) -> None:
+        main = self.main
         frame, pointers = self._outlined(operands, [])
         emit(frame, [operand.within(frame) for operand in operands])
         self._close(frame)

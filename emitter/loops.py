@@ -14,7 +14,6 @@ from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.hints import loop_hints
 from slicewise.emitter.interface import Target
 from slicewise.emitter.scatters import emit_staged, is_worth_staging
-from slicewise.emitter.values import index
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
 from slicewise.passes.kernels.affine import Variable
 from slicewise.passes.kernels.nests import Nest
@@ -106,7 +105,7 @@ class NestEmitter:
         start: Offset = variable.low
         stop: Offset = variable.high + 1
         if rows:
-            start, stop = _extreme(code, ">", rows[0], start), _extreme(code, "<", rows[1], stop)
+            start, stop = code.larger(rows[0], start), code.smaller(rows[1], stop)
         hints = self._hints(variable, body, is_static=not rows)
         if not rows and not body.variables and (tail := self._overlapping_tail(variable, body)):
             whole = variable.high + 1 - variable.extent % tail
@@ -188,8 +187,3 @@ def _is_repeatable(nest: Nest, buffers: Sequence[Buffer]) -> bool:
 
 def _fill(code: Code, buffer: Buffer, value: ir.Value) -> None:
     code.loop(0, buffer.type.size, lambda at: code.write(buffer, at, value))
-
-
-def _extreme(code: Code, relation: str, first: Offset, second: Offset) -> ir.Value:
-    first, second = index(first), index(second)
-    return code.select(code.icmp_signed(relation, first, second), first, second)

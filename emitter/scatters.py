@@ -61,8 +61,7 @@ def emit_staged(evaluator: Evaluator, nest: Nest) -> None:
                 for statement, value in zip(nest.statements, values, strict=True):
                     code.write(buffers[statement.buffer], offset, value)
 
-        left = code.sub(index(variable.high + 1), start)
-        count = code.select(code.icmp_signed("<", left, index(BLOCK)), left, index(BLOCK))
+        count = code.smaller(code.sub(index(variable.high + 1), start), BLOCK)
         code.loop(0, count, prepare, hints=loop_hints(code.module, interleave_count=1))
         code.loop(0, count, apply, hints=loop_hints(code.module, unroll_count=4))
 

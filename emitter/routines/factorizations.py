@@ -19,8 +19,6 @@ from slicewise.emitter.routines.loops import (
     intrinsic,
     minus_product,
     pick,
-    smaller,
-    spread,
 )
 from slicewise.emitter.values import INT32, constant, index, register_type
 from slicewise.hlo.ir import Instruction
@@ -58,7 +56,7 @@ class _Matrix:
         return self.read(row, 0, self.width)
 
     def spread(self, scalar: ir.Value) -> ir.Value:
-        return spread(self.code, scalar, self.width)
+        return self.code.broadcast(scalar, self.width)
 
     def masks(self, column: ir.Value) -> tuple[ir.Value, ir.Value]:
         """The lane of this column, and the lanes after it."""
@@ -177,19 +175,19 @@ def triangular_solve(
 
         def solve_columns(start: ir.Value) -> None:
             # A last block that does not fit overlaps the one before it, and repeats its results.
-            column = smaller(code, start, width - lanes)
+            column = code.smaller(start, width - lanes)
 
             def solve_row(i: ir.Value) -> None:
                 def subtract(k: ir.Value, row: ir.Value) -> Values:
                     entry = matrix.read(k, i) if options["transposed"] else matrix.read(i, k)
                     known = solution.read(k, column, lanes)
-                    return [minus_product(code, row, spread(code, entry, lanes), known)]
+                    return [minus_product(code, row, code.broadcast(entry, lanes), known)]
 
                 given = [right.read(i, column, lanes)]
                 (row,) = code.loop(first, i, subtract, given, step, as_written(code))
                 if not options["unit"]:
                     reciprocal = code.fdiv(matrix.number(1), matrix.read(i, i))
-                    row = code.fmul(row, spread(code, reciprocal, lanes))
+                    row = code.fmul(row, code.broadcast(reciprocal, lanes))
                 solution.write(i, column, row)
 
             code.loop(first, stop, solve_row, step=step, hints=as_written(code))

@@ -24,9 +24,6 @@ from slicewise.emitter.routines.loops import (
     as_written,
     minus_product,
     plus_product,
-    shuffle,
-    smaller,
-    spread,
 )
 from slicewise.emitter.values import constant, index, lanes_of, splat
 from slicewise.hlo.ir import Instruction
@@ -102,7 +99,7 @@ class _Pass:
                 code.read(self.twiddles, code.linear(table, (groups, row), group), count)
                 for row in range(2 * (radix - 1))
             ]
-            rows = rows if count == lanes else [spread(code, each, lanes) for each in rows]
+            rows = rows if count == lanes else [code.broadcast(each, lanes) for each in rows]
             return list(map(Complex, rows[: radix - 1], rows[radix - 1 :]))
 
         def several_groups(group: ir.Value) -> None:
@@ -134,7 +131,7 @@ class _Pass:
         code, lanes = self.code, self.kind.lanes
         last = code.linear(extent, -lanes)
         hints = as_written(code)
-        code.loop(0, extent, lambda at: body(smaller(code, at, last)), step=lanes, hints=hints)
+        code.loop(0, extent, lambda at: body(code.smaller(at, last)), step=lanes, hints=hints)
 
     def butterfly(self, start: ir.Value, factors: Sequence[Complex]) -> list[Complex]:
         code, (radix, lanes, _) = self.code, self.kind
@@ -156,9 +153,9 @@ def _interleave(code: Code, vectors: Values) -> ir.Value:
     count, lanes = len(vectors), lanes_of(vectors[0])
     while len(vectors) > 2:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [shuffle(code, a, b, range(2 * lanes_of(a))) for a, b in pairs]
+        vectors = [code.shuffle(a, b, range(2 * lanes_of(a))) for a, b in pairs]
     order = [which * lanes + lane for lane in range(lanes) for which in range(count)]
-    return shuffle(code, vectors[0], vectors[1], order)
+    return code.shuffle(vectors[0], vectors[1], order)
 
 
 def _multiply(code: Code, a: Complex, b: Complex) -> Complex:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from llvmlite import ir
 
 from slicewise.emitter.code import Code, Offset
 from slicewise.emitter.hints import loop_hints
-from slicewise.emitter.values import INT32, index
+from slicewise.emitter.values import index
 
 
 def as_written(code: Code) -> ir.MDValue:
@@ -25,24 +23,6 @@ def pick(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value)
 
 def below(code: Code, first: Offset, second: Offset) -> ir.Value:
     return code.icmp_signed("<", index(first), index(second))
-
-
-def smaller(code: Code, first: Offset, second: Offset) -> ir.Value:
-    return code.select(below(code, first, second), index(first), index(second))
-
-
-def shuffle(code: Code, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
-    mask = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
-    return code.shuffle_vector(first, second, mask)
-
-
-def spread(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:
-    """The scalar in every lane."""
-    if lanes == 1:
-        return scalar
-    empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
-    zeros = ir.Constant(ir.VectorType(INT32, lanes), None)
-    return code.shuffle_vector(code.insert_element(empty, scalar, INT32(0)), empty, zeros)
 
 
 def minus_product(code: Code, total: ir.Value, first: ir.Value, second: ir.Value) -> ir.Value:

@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from slicewise.emitter.apply import apply_computation
 from slicewise.emitter.code import Buffer, Code, Offset, Values
-from slicewise.emitter.routines.loops import as_written, below, pick, smaller
+from slicewise.emitter.routines.loops import as_written, below, pick
 from slicewise.emitter.values import INDEX, index
 from slicewise.hlo.ir import Computation, Instruction
 
@@ -90,8 +90,8 @@ class _Mover:
             target, end = code.sub(index(length), source), code.linear(source, length)
 
             def merge_pair(start: ir.Value) -> Values:
-                middle = smaller(code, code.add(start, width), end)
-                stop = smaller(code, code.add(middle, width), end)
+                middle = code.smaller(code.add(start, width), end)
+                stop = code.smaller(code.add(middle, width), end)
                 self.merge(code.linear(start, target, (source, -1)), start, middle, stop)
                 return [stop]
 

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code, Offset, Values
-from slicewise.emitter.routines.loops import as_written, below, pick, smaller
+from slicewise.emitter.routines.loops import as_written, below, pick
 from slicewise.emitter.values import BIT, INDEX, INT32, constant, index
 from slicewise.hlo.ir import Instruction
 
@@ -83,7 +83,7 @@ class _Heap:
 
         def sink(hole: ir.Value, _: ir.Value) -> Values:
             left = code.linear((hole, 2), 1)
-            right = smaller(code, code.linear(left, 1), code.linear(size, -1))
+            right = code.smaller(code.linear(left, 1), code.linear(size, -1))
             child = code.add(left, code.zext(self.worse(self.read(right), self.read(left)), INDEX))
             risen = self.read(child)
 
