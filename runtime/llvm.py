@@ -75,7 +75,11 @@ def optimize(ir_text: str, target: Target) -> binding.ModuleRef:
         # The emitter has packed straight-line code itself, and asks for the unrolling it wants.
         tuning.slp_vectorization = tuning.loop_unrolling = False
         builder = binding.create_pass_builder(target_machine(target), tuning)
-        builder.getModulePassManager().run(module, builder)
+        manager = builder.getModulePassManager()
+        manager.run(module, builder)
+        # llvmlite's own `close` inherits a `_dispose` that does nothing, so the passes would leak.
+        binding.NewPassManager._dispose(manager)
+        manager.detach()
         return module
 
 
