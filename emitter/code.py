@@ -60,6 +60,7 @@ class Code(LineBuilder):
     def __init__(self, block: ir.Block, observer: Observer) -> None:
         super().__init__(block)
         self.observer = observer
+        self.hides_counters = False
 
     def address(self, buffer: Buffer, offset: Offset = 0) -> ir.Value:
         element = buffer.type.element
@@ -95,6 +96,8 @@ class Code(LineBuilder):
         pointer = self.address(buffer, offset)
         self.observer.check(self, buffer, pointer, lanes * element.bytes)
         stored = self.zext(value, _bytes(lanes)) if element is PRED else value
+        if self.hides_counters and buffer.type.size == 1 and element.kind in ("signed", "unsigned"):
+            stored = self.opaque(stored)
         self.observer.annotate(self.store(stored, pointer, align=element.bytes), buffer)
 
     def _parts(self, buffer: Buffer, offset: Offset) -> list[Buffer]:

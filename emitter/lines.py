@@ -61,6 +61,11 @@ class LineBuilder(ir.IRBuilder):
         text = f"inbounds {element}, {_typed(base)}, {_typed(offset)}"
         return self.line(base.type, "getelementptr", text, base, offset)
 
+    def opaque(self, integer: ir.Value) -> ir.Value:
+        """The same number at no cost, of which LLVM knows nothing."""
+        call = f'{integer.type} asm "", "=r,0"({_typed(integer)})'
+        return self.line(integer.type, "call", f"{call} nounwind willreturn memory(none)", integer)
+
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
         mask = f"<{len(lanes)} x i32> <i32 {', i32 '.join(map(str, lanes))}>"
         type_ = _vector_of(first.type.element, len(lanes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -22,6 +22,8 @@ from slicewise.passes.kernels.peeling import pieces
 TASK_TRIPS = 256  # A task has at least so many trips, and is cut at a multiple of any vector.
 TAILS_FROM = 64
 SMALL_BODY = 24
+ROW_VECTORS = 12
+SHORTEST_RUN = 4
 INTERLEAVED_COST = 400  # A larger body has enough to do, and takes long to compile twice.
 UNROLLED_TRIPS = 7
 UNROLLED_EXPRESSIONS = 400
@@ -102,6 +104,9 @@ class NestEmitter:
                 self.evaluator.known[variable] = counter
                 return self._level(body, may_cut, None if totals is None else carried)
 
+        if self._holds_a_row_of_totals(variable, body):
+            self._without_a_loop(variable, body, trip)
+            return ()
         start: Offset = variable.low
         stop: Offset = variable.high + 1
         if rows:
@@ -113,13 +118,34 @@ class NestEmitter:
             start, hints = variable.high + 1 - tail, {"interleave_count": 1}
         return code.loop(start, stop, trip, totals or (), hints=loop_hints(code.module, **hints))
 
+    def _holds_a_row_of_totals(self, variable: Variable, body: Nest) -> bool:
+        """Whether this innermost loop updates so few totals that they all fit in registers."""
+        if body.variables or self.held or self.is_complete or len(body.expressions) >= SMALL_BODY:
+            return False
+        return UNROLLED_TRIPS < variable.extent <= ROW_VECTORS * self._lanes(body)
+
+    def _without_a_loop(
+        self, variable: Variable, body: Nest, trip: Callable[[ir.Value], Values]
+    ) -> None:
+        """Emit runs that each vectorize to one trip. Only then does LLVM see fixed addresses."""
+        code, start, lanes = self.code, variable.low, self._lanes(body)
+        while (left := variable.high + 1 - start) >= SHORTEST_RUN:
+            run = min(1 << (left.bit_length() - 1), 4 * lanes)  # LLVM takes only powers of two.
+            hints = loop_hints(code.module, interleave_count=max(1, run // lanes))
+            code.loop(start, start + run, trip, hints=hints)
+            start += run
+        code.loop(start, start + left, trip, hints=loop_hints(code.module, unroll_full=None))
+
+    def _lanes(self, body: Nest) -> int:
+        loads = [each for each in body.expressions if each.op == "load"]
+        widest = max(e.element.bytes for e in (*loads, *(s.value for s in body.statements)))
+        return self.target.vector_bytes // widest
+
     def _overlapping_tail(self, variable: Variable, body: Nest) -> int | None:
         """The lanes of one last vector that repeats some trips, if that beats scalar leftovers."""
         if self.nest.trips < TAILS_FROM or not self.is_repeatable:
             return None
-        loads = [each for each in body.expressions if each.op == "load"]
-        widest = max(e.element.bytes for e in (*loads, *(s.value for s in body.statements)))
-        lanes = min(self.target.vector_bytes // widest, 16)
+        lanes = min(self._lanes(body), 16)
         left = variable.extent % lanes
         pays = variable.extent > lanes and left >= 2 and left * lanes * 8 >= variable.extent
         return lanes if pays else None
@@ -137,8 +163,6 @@ class NestEmitter:
         if self.held and size < SMALL_BODY:
             # A reduction waits for its own last result unless it has several accumulators.
             count = 4 if vectors >= 16 else 2 if vectors >= 8 else 1
-        elif not self.is_complete and not left and vectors in (2, 4) and size < SMALL_BODY:
-            count = vectors  # The loop dissolves, and its totals can stay in registers.
         elif _has_long_chain(body) and (vectors >= 32 or (vectors >= 8 and not left + vectors % 2)):
             count = 2  # The processor cannot look far enough ahead to overlap two trips itself.
         return {"interleave_count": count}

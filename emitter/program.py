@@ -26,6 +26,9 @@ from slicewise.passes.flat import inputs, passed
 
 SPELLED_BYTES = 4096  # A larger constant is handed over at run time, not written into the IR.
 WORK_BETWEEN_POLLS = 1 << 22
+# Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
+# After so many loops with unknown trip counts, the counters of further ones are hidden from it.
+ANALYZED_LOOPS = 16
 POISON = 0xFF  # NaN in every float type.
 
 
@@ -57,7 +60,7 @@ class ProgramEmitter:
         self.returned: dict[Instruction, Sequence[Address]] = {}
         self.scalars: dict[Instruction, ir.Value] = {}
         self._slices: dict[Instruction, tuple[Slice, ...]] = {}
-        self.loop_depth = 0
+        self.loop_depth = self.open_ended_loops = 0
         self._locate_allocations(literals)
         self.dying: dict[Instruction, list[Instruction]] = defaultdict(list)
         for cell, place in plan.places.items() if checked else ():
@@ -194,10 +197,14 @@ class ProgramEmitter:
                     self.main.stop_unless_zero(self.main.service(POLL, INT32))
             return [trips, *following]
 
+        is_open_ended, was_hiding = "trip_count" not in op.metadata, self.code.hides_counters
+        self.open_ended_loops += is_open_ended
+        self.code.hides_counters = is_open_ended and self.open_ended_loops > ANALYZED_LOOPS
         self.loop_depth += 1
         carried = [index(0), *(self._pointer(initial[k]) for k in moving)]
         self.returned[op] = state(self.code.loop_while(test, step, carried)[1:])
         self.loop_depth -= 1
+        self.code.hides_counters = was_hiding
 
     def _poll_period(self, loop: Instruction) -> int | None:
         """After how many trips to look for Ctrl-C; None if the loop is over before that."""

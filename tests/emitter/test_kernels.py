@@ -9,6 +9,7 @@ from support.thresholds import thresholds
 
 import slicewise
 from slicewise.emitter.interface import Target
+from slicewise.emitter.program import ANALYZED_LOOPS
 from slicewise.options import Options
 from slicewise.pipeline import lower
 from slicewise.runtime import llvm
@@ -71,6 +72,34 @@ def test_small_state_stays_in_registers_across_trips():
     exe = agreed(function, whole(4, 4, dtype=np.float64), whole(4, dtype=np.float64), np.int32(5))
     assert "<4 x double>" in exe.optimized_ir
     assert "alloca" not in exe.optimized_ir
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+@pytest.mark.parametrize("width", [8, 11, 12, 31, 48, 49])
+def test_a_short_row_of_totals_is_right_at_any_width(width, dtype, capfd):
+    agreed(lambda b, x: (x.sum(axis=0), (x * x).max(axis=0)), whole(25, width, dtype=dtype))
+    assert not capfd.readouterr().err  # LLVM prints a remark when it cannot follow some hints.
+
+
+@pytest.mark.parametrize("width", [10, 12, 23])
+def test_a_short_row_of_totals_stays_in_registers_across_rows(width):
+    exe = agreed(lambda b, x: x.sum(axis=0), whole(300, width, dtype=np.float64))
+    (rows,) = [block for block in exe.optimized_ir.split("\n\n") if "fadd" in block]
+    assert "store" not in rows
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
+def test_only_a_long_chain_of_open_ended_loops_hides_its_counters(dtype):
+    def chain(length):
+        def function(b, count):
+            for _ in range(length):
+                count = b.while_loop(lambda i, stop=count + 3: i < stop, lambda i: i + 1, count)
+            return count
+
+        return agreed(function, dtype(5)).llvm_ir
+
+    assert " asm " not in chain(ANALYZED_LOOPS)
+    assert chain(ANALYZED_LOOPS + 4).count(" asm ") == 4
 
 
 def test_a_long_program_is_cut_into_functions():

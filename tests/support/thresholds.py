@@ -22,6 +22,7 @@ _EAGER = {
 _CRAMPED = {
     "buffers.rotation.DOUBLED_OPS": 0,
     "buffers.assignment.STACK_BYTES": 0,
+    "emitter.program.ANALYZED_LOOPS": 0,
     "passes.fusion.order.PHASE_OPS": 3,
     "passes.fusion.storage.NEST_OPS": 3,
     "passes.kernels.peeling.GROWTH": 0,
