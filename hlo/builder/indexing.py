@@ -12,7 +12,7 @@ import numpy as np
 from slicewise.hlo.builder import shaping
 from slicewise.hlo.builder.shaping import Size, is_number
 from slicewise.hlo.errors import ShapeError
-from slicewise.hlo.types import S32, S64, ArrayType, RefType
+from slicewise.hlo.types import S32, S64, U64, ArrayType, RefType
 
 if TYPE_CHECKING:
     from slicewise.hlo.builder.values import Value
@@ -85,9 +85,18 @@ class Selection:
             point = _Point(self._integers(item))
             return point if point.is_array else _Point(self._clamped(point.start, axis, 1))
         extent, item = self._extent(axis), int(item)
-        if isinstance(extent, int) and not -extent <= item < extent:
+        if not isinstance(extent, int):
+            return _Point(self._confirmed(item, axis))
+        if not -extent <= item < extent:
             raise ShapeError(f"index {item} is outside axis {axis} of {self.target.type}")
         return _Point(item if item >= 0 else extent + item)
+
+    def _confirmed(self, item: int, axis: int) -> Value:
+        """A position on an open axis, by way of a slice that fails if there is no such position."""
+        positions = self.builder.iota([self._extent(axis)])
+        if item < 0:
+            positions, item = self.builder.op("reverse", positions, dimensions=[0]), -1 - item
+        return self.builder.op("slice", positions, slice=[(item, item + 1, 1)]).reshape(())
 
     def _extent(self, axis: int) -> Any:
         dim = self.target.array.dims[axis]  # type: ignore[index]
@@ -97,6 +106,8 @@ class Selection:
         value = self.builder.value(item)
         if not value.array.element.is_integer:
             raise ShapeError(f"an index must be of integers, not {value.type}")
+        if value.array.element is U64:
+            value = self.builder.minimum(value, np.iinfo(np.int64).max)
         return value if value.array.element in (S32, S64) else value.astype(S64)
 
     def _clamped(self, start: Value, axis: int, size: int) -> Value:
@@ -104,8 +115,9 @@ class Selection:
         extent = self._extent(axis)
         if isinstance(extent, int) and size > extent:
             raise ShapeError(f"axis {axis} of {self.target.type} has fewer than {size} elements")
-        last = extent - size if isinstance(extent, int) else (extent - size).astype(start.dtype)
-        return self.builder.clip(start, 0, last)
+        if isinstance(extent, int):
+            return self.builder.clip(start, 0, min(extent - size, np.iinfo(start.dtype).max))
+        return self.builder.clip(start, 0, (extent - size).astype(start.dtype))
 
     def _span(self, item: slice, axis: int) -> Span:
         try:

@@ -40,6 +40,24 @@ def as_type(spelled: Type | str) -> Type:
     return spelled
 
 
+def make_op(
+    opcode: str,
+    /,
+    *operands: Instruction,
+    type: Type | str | None = None,
+    name: str | None = None,
+    **attrs: Any,
+) -> Instruction:
+    """A checked instruction that is in no module yet, for a pass to insert."""
+    _require_public(opcode)
+    return make(opcode, operands, None if type is None else as_type(type), name=name, attrs=attrs)
+
+
+def _require_public(opcode: str) -> None:
+    if opcode == "parameter" or (opcode in OPS and OPS[opcode].internal):
+        raise UnsupportedError(f"not supported: op {opcode}")
+
+
 def is_python_number(given: Any) -> bool:
     return type(given) in _NUMBERS
 
@@ -55,8 +73,7 @@ class Tracer:
         self, opcode: str, /, *operands: Any, type: Type | str | None = None, **attrs: Any
     ) -> Any:
         """Any op of the table, as it is: nothing is broadcast. A tuple comes back unpacked."""
-        if opcode == "parameter" or (opcode in OPS and OPS[opcode].internal):
-            raise UnsupportedError(f"not supported: op {opcode}")
+        _require_public(opcode)
         declared = None if type is None else as_type(type)
         instructions = [self._pack(operand) for operand in operands]
         return self._unpack(self._add(opcode, instructions, declared, **attrs))
@@ -193,11 +210,15 @@ class Tracer:
         self, predicate: Any, if_true: Function, if_false: Function | None = None, *operands: Any
     ) -> Any:
         """`if_true(*operands) if predicate else if_false(*operands)`."""
-        return self._branch(self.value(predicate, PRED), [if_true, if_false or _nothing], operands)
+        selector = self.value(predicate).astype(PRED)
+        return self._branch(selector, [if_true, if_false or _nothing], operands)
 
     def switch(self, index: Any, branches: Sequence[Function], *operands: Any) -> Any:
         """`branches[index](*operands)`. An index out of range selects the last branch."""
-        return self._branch(self.value(index, S32), branches, operands)
+        selector = self.value(index, S32)
+        if selector.array.element is PRED:  # HLO would take the first branch for true.
+            selector = selector.astype(S32)
+        return self._branch(selector, branches, operands)
 
     def _branch(self, selector: Value, functions: Sequence[Function], given: Sequence[Any]) -> Any:
         operands = [self._pack(operand) for operand in given]

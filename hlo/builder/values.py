@@ -15,6 +15,7 @@ from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import (
     ELEMENT_OF_DTYPE,
     ELEMENT_TYPES,
+    PRED,
     ArrayType,
     Dim,
     ElementType,
@@ -154,16 +155,20 @@ class Value:
     def __mod__(self, other: Any) -> Value:
         divisor = self.builder.value(other, self.dtype)
         remainder, differs = self._truncated_remainder(divisor)
-        return self.builder.where(differs, remainder + divisor, remainder)
+        remainder = self.builder.where(differs, remainder + divisor, remainder)
+        if self.array.element.is_integer:
+            return self.builder.where(divisor == 0, 0, remainder)
+        return abs(remainder) * self.builder.sign(divisor)  # Even a zero has the divisor's sign.
 
     def __floordiv__(self, other: Any) -> Value:
         divisor = self.builder.value(other, self.dtype)
         remainder, differs = self._truncated_remainder(divisor)
+        where, ratio = self.builder.where, self.builder.elementwise("divide", self, divisor)
         if self.array.element.is_integer:
-            quotient = self.builder.elementwise("divide", self, divisor)
-        else:  # Not the floor of self / divisor, which may have been rounded up to an integer.
-            quotient = self.builder.round((self - remainder) / divisor)
-        return quotient - differs.astype(self.dtype)
+            return where(divisor == 0, 0, ratio - differs.astype(self.dtype))
+        # Not the floor of the ratio, which may have been rounded up to an integer.
+        quotient = self.builder.round((self - remainder) / divisor) - differs.astype(self.dtype)
+        return where(divisor == 0, ratio, where(quotient == 0, ratio * 0, quotient))
 
     def __matmul__(self, other: Any) -> Value:
         return shaping.matmul(self, self.builder.value(other, self.dtype))
@@ -193,6 +198,8 @@ class Value:
 
     def astype(self, dtype: Any) -> Value:
         type_ = ArrayType(element_type(dtype), self.array.dims)
+        if type_.element is PRED and self.array.element.kind == "complex":
+            return self != 0  # HLO's convert looks only at the real part.
         return self if type_ == self.type else self.builder.op("convert", self, type=type_)
 
     def reshape(self, *shape: Any) -> Value:
@@ -202,7 +209,13 @@ class Value:
         return shaping.reshape(self, shaping.as_sizes(shape[0] if len(shape) == 1 else shape))
 
     def broadcast_to(self, shape: Any) -> Value:
-        return shaping.broadcast_to(self, shaping.as_sizes(shape))
+        sizes = shaping.as_sizes(shape)
+        result = shaping.broadcast_to(self, sizes)
+        if result is not self or self.array.is_static:
+            return result
+        # Nothing stretches, but an op has to confirm the open sizes once they are known.
+        element, axes = self.array.element, range(len(sizes))
+        return shaping.sized(self.builder, "broadcast", [self], element, sizes, dimensions=axes)
 
     def transpose(self, *axes: Any) -> Value:
         order = shaping.as_sizes(axes[0] if len(axes) == 1 else axes)

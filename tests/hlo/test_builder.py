@@ -51,6 +51,58 @@ def test_float_floor_division_is_not_the_floor_of_a_rounded_quotient():
     assert_same(run(lambda b, p: p // 0.1, x), x // 0.1)
 
 
+@pytest.mark.parametrize("apply", [operator.floordiv, operator.mod])
+@pytest.mark.parametrize(
+    "values", [np.float32([0, -0.0, 1, -1, 3, -4, np.inf, -np.inf]), np.int32([0, 5, -5, 2, -1])]
+)
+def test_division_by_zero_and_the_signs_of_zeros_are_numpys(apply, values):
+    got = run(lambda b, p, q: apply(p, q), values[:, None], values)
+    with np.errstate(all="ignore"):
+        want = apply(values[:, None], values)
+    assert_same(got, want)
+    assert_same(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def test_an_imaginary_number_is_true():
+    got = run(lambda b, p: (p.astype(bool), p.any(), p[:2].all()), np.complex64([1j, 2, 0]))
+    assert [each.tolist() for each in got] == [[True, True, False], True, True]
+
+
+@pytest.mark.parametrize("selector", [np.int32(0), np.int32(2), np.float32(0.5), np.False_])
+def test_cond_takes_any_number_as_python_does(selector):
+    assert run(lambda b, p: b.cond(p, lambda: 10, lambda: 20), selector) == (10 if selector else 20)
+
+
+@pytest.mark.parametrize("selector", [False, True])
+def test_switch_takes_a_predicate_as_zero_or_one(selector):
+    got = run(lambda b, p: b.switch(p, [lambda: 10, lambda: 20]), np.bool_(selector))
+    assert got == [10, 20][selector]
+
+
+def test_a_huge_unsigned_index_is_clamped_to_the_end():
+    assert run(lambda b, p, i: p[i], np.float32([1, 2, 3]), np.uint64(2**63 + 1)) == 3
+
+
+def test_a_narrow_index_into_a_very_long_axis_builds():
+    b = Builder()
+    element = b.parameter("x", f"s8[{2**32}]")[b.parameter("i", "s32[]")]
+    assert f"constant({2**31 - 1})" in str(b.build(element))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda b, p: p.at[3].set(9),
+        lambda b, p: p[-4],
+        lambda b, p: b.new_ref(p)[3],
+        lambda b, p: p.broadcast_to(5),
+    ],
+)
+def test_what_a_static_size_refuses_an_open_one_refuses_when_it_is_known(mistake):
+    with pytest.raises(ShapeError):
+        run(mistake, np.float32([1, 2, 3]), open_shapes=True)
+
+
 def test_right_shift_follows_the_sign_of_the_type():
     for x in (np.int8([-128, 64]), np.uint8([128, 64])):
         assert_same(run(lambda b, p: p >> 2, x), x >> 2)
