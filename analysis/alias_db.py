@@ -12,7 +12,7 @@ from slicewise.analysis.cells import Cells, Value, value_type
 from slicewise.analysis.flow import build_tree
 from slicewise.analysis.moves import plan_move
 from slicewise.analysis.points_to import PointsTo
-from slicewise.hlo.effects import is_mutable_type
+from slicewise.hlo.effects import DRAWS, is_mutable_type
 from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import Type
@@ -21,7 +21,7 @@ Values = Value | Iterable[Value]
 
 # Adding one of these can change what other values name, so the module is solved again.
 _FAR_REACHING = frozenset(
-    ("parameter", "variable", "external", "new-list", "list-append", "list-get")
+    ("parameter", "variable", *DRAWS, "external", "new-list", "list-append", "list-get")
 )
 
 

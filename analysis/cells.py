@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from slicewise.hlo.effects import DRAWS
 from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import F32, ArrayType, ListType, Path, RefType, TupleType, Type
+from slicewise.hlo.variables import RANDOM_STREAM
 
 Value = Instruction | tuple[Instruction, Path]  # A result, or one part of a tuple result.
 
@@ -60,7 +62,9 @@ def type_class(type_: Type) -> Type:
 
 
 def variable_key(variable: Instruction) -> tuple[str, str, str]:
-    """What two `variable` ops share when they name the same array."""
+    """What two `variable` ops, or draws, share when they name the same array."""
+    if variable.opcode in DRAWS:
+        return RANDOM_STREAM
     attrs = variable.attrs
     return attrs["name"], attrs.get("container") or "", attrs.get("device") or ""
 

@@ -131,7 +131,9 @@ class PolicySet(Policy):
         self.policies: list[Policy] = []
         for policy in policies if isinstance(policies, Iterable) else [policies]:
             if not isinstance(policy, Policy):
-                raise ArgumentError(f"expected an instance of Policy, got {policy!r}")
+                raise ArgumentError(
+                    f"each of the policies must be an instance of Policy, not {policy!r}"
+                )
             self.policies += policy.policies if type(policy) is PolicySet else [policy]
 
     def decide(

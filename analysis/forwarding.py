@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from slicewise.hlo.custom_calls import is_annotation
 from slicewise.hlo.ir import Computation, Instruction, Leaf
 from slicewise.hlo.types import Path, TupleType, Type, leaves
 
@@ -51,7 +52,7 @@ class Forwarding:
             return
         self._traced.add(computation)
         for op in computation.instructions:
-            if op.opcode in ("copy", "opt-barrier"):
+            if op.opcode in ("copy", "opt-barrier", "add-dependency") or is_annotation(op):
                 self._sources[op] = self._part(op.operands[0], ())
             elif op.opcode == "tuple":
                 self._sources[op] = [self._part(operand, ()) for operand in op.operands]

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from slicewise.analysis.cells import (
     NO_CELLS,
+    REFERENCES,
     Cells,
     Value,
     split_value,
@@ -39,7 +40,9 @@ from slicewise.analysis.flow import (
     nodes_of,
 )
 from slicewise.analysis.heap import Heap
+from slicewise.hlo.custom_calls import is_annotation
 from slicewise.hlo.effects import (
+    DRAWS,
     EFFECTFUL_OPCODES,
     effects_of,
     has_effects,
@@ -119,7 +122,7 @@ class PointsTo:
 
     def visit(self, op: Instruction) -> None:
         """State what the op yields and accesses. Its operands have been visited."""
-        rule = _RULES.get(op.opcode)
+        rule = PointsTo._identity if is_annotation(op) else _RULES.get(op.opcode)
         if rule is not None:
             tree = rule(self, op)
             if tree is not None:
@@ -264,7 +267,13 @@ class PointsTo:
         exposed = not self.frozen
         overlaps = exposed and self.parameters_may_overlap
         key = variable_key(op)
-        return self.heap.named(key, "variable", op, op.type, exposed=exposed, overlaps=overlaps)
+        return self.heap.named(key, "variable", op, REFERENCES, exposed=exposed, overlaps=overlaps)
+
+    def _draw(self, op: Instruction) -> Tree:
+        """A draw advances the random stream, which the program can also name as a variable."""
+        stream = self._variable(op)
+        self.charge(op, stream, stream)
+        return None
 
     def _new_list(self, op: Instruction) -> Tree:
         assert isinstance(op.type, ListType)
@@ -327,12 +336,14 @@ class PointsTo:
 _RULES: dict[str, Callable[[PointsTo, Instruction], Tree]] = {
     "copy": PointsTo._identity,
     "opt-barrier": PointsTo._identity,
+    "add-dependency": PointsTo._identity,
     "view-ref": PointsTo._identity,
     "tuple": PointsTo._tuple,
     "get-tuple-element": PointsTo._element,
     "new-ref": PointsTo._fresh,
     "allocate": PointsTo._fresh,
     "variable": PointsTo._variable,
+    **dict.fromkeys(DRAWS, PointsTo._draw),
     "new-list": PointsTo._new_list,
     "list-append": PointsTo._append,
     "list-get": PointsTo._get,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slicewise.hlo.errors import UnsupportedError
-from slicewise.hlo.ir import Module
+from slicewise.hlo.ir import Instruction, Module
 
 # Annotations for other compilers and devices: the result is the operand.
 IDENTITY_TARGETS = frozenset(
@@ -34,6 +34,11 @@ CALLBACK_TARGET = "xla_ffi_python_cpu_callback"
 
 RUNNABLE_TARGETS = IDENTITY_TARGETS | LAPACK_TARGETS | {"TopK", "cpu_lgamma_ffi", "cpu_digamma_ffi"}
 SUPPORTED_TARGETS = RUNNABLE_TARGETS | {CALLBACK_TARGET}
+
+
+def is_annotation(op: Instruction) -> bool:
+    """Whether the op is a custom call whose result is its operand."""
+    return op.opcode == "custom-call" and op.attrs["custom_call_target"] in IDENTITY_TARGETS
 
 
 def describe_target(target: str) -> str:

@@ -22,6 +22,7 @@ class Effects(NamedTuple):
     barrier: bool = False  # Nothing is declared: it may touch whatever the outside can reach.
 
 
+DRAWS = ("rng", "rng-get-and-update-state")  # These also read and write the random stream.
 NO_EFFECTS = Effects()
 _CREATES = Effects(creates=True)
 _ORDERED = Effects(ordered=True)
@@ -126,8 +127,7 @@ _RULES: dict[str, Effects | Callable[[Instruction], Effects]] = {
     "list-get": Effects(reads=(0,)),
     "list-append": Effects(reads=(0,), writes=(0,)),
     "print": _ORDERED,
-    "rng": _ORDERED,
-    "rng-get-and-update-state": _ORDERED,
+    **dict.fromkeys(DRAWS, _ORDERED),
     "external": _external,
     "launch": _launch,
     "copy-ref": _copy_ref,

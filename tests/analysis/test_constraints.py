@@ -131,7 +131,7 @@ def test_an_unknown_constraint_name_or_a_wrong_count_is_an_error():
 
 
 def test_a_mistaken_policy_is_named():
-    with pytest.raises(ArgumentError, match="expected an instance of Policy"):
+    with pytest.raises(ArgumentError, match="must be an instance of Policy"):
         PolicySet([Weakens])
     with pytest.raises(ArgumentError, match=r"Answers\.match returned True for y"):
         propagate(chain(), Answers(lambda op: True))

@@ -7,8 +7,9 @@ from functools import partial
 import pytest
 from support.reference_programs import OVERLAPS, TRIPS, generate
 
-from slicewise import interpret, parse
+from slicewise import parse
 from slicewise.analysis import AliasDb, ResourceAliases, SideEffects
+from slicewise.hlo.interpreter import interpret
 from slicewise.hlo.types import RefType
 
 SEEDS = range(8)

@@ -4,6 +4,7 @@ import random
 import pytest
 from support.reference_blocks import ARRAY, REF, Block, names, yielding
 
+import slicewise
 from slicewise.analysis import AliasDb, ResourceAliases, SideEffects
 from slicewise.hlo.types import TupleType
 
@@ -270,3 +271,32 @@ def test_a_fresh_result_of_a_host_launch_is_placed_by_its_position_in_the_launch
     host = launch(block, [], (), (), inner.finish(op), TupleType((REF,)))
     [cell] = ResourceAliases(block.module()).cells(host)
     assert (cell.origin, cell.path) == (host, (0,))
+
+
+def test_a_draw_waits_for_a_write_of_the_seed():
+    module = slicewise.parse("""main {
+      stream = ref<u64[2]> variable(), name="rng", container="slicewise"
+      seed = u64[2] constant({0, 7})
+      a = f32[] constant(0)
+      write = () write-ref(stream, seed)
+      ROOT draw = f32[2] rng(a, a), distribution=rng_uniform
+    }""")
+    assert SideEffects(module).predecessors(module["draw"]) == [module["write"]]
+    assert not AliasDb(module).move_after(module["write"], module["draw"])
+
+
+@pytest.mark.parametrize(
+    "op", ["add-dependency(r, t)", 'custom-call(r), custom_call_target="Sharding"', "copy(r)"]
+)
+def test_a_reference_keeps_its_cell_through_an_op_that_only_hands_it_on(op):
+    module = slicewise.parse(f"""main {{
+      r = ref<f32[3]> parameter(0)
+      x = f32[3] parameter(1)
+      t = token[] after-all()
+      same = ref<f32[3]> {op}
+      write = () write-ref(same, x)
+      read = f32[3] read-ref(r)
+      ROOT results = tuple(read, same)
+    }}""")
+    assert SideEffects(module).predecessors(module["read"]) == [module["write"]]
+    assert ResourceAliases(module).forwarded(module.entry) == {(1,): (0, ())}
