@@ -22,7 +22,9 @@ from slicewise.emitter.values import BYTE, INT32, POINTER, index
 from slicewise.emitter.work import Work
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import PRED
-from slicewise.passes.flat import inputs, passed
+from slicewise.passes.costs import Device
+from slicewise.passes.flat import inputs, outputs, passed
+from slicewise.passes.kernels.nests import is_blank
 
 SPELLED_BYTES = 4096  # A larger constant is handed over at run time, not written into the IR.
 WORK_BETWEEN_POLLS = 1 << 22
@@ -129,7 +131,7 @@ class ProgramEmitter:
         rule(self, op)
 
     def _poison(self, cell: Instruction) -> None:
-        """Overwrite a cell that has died, so that a later read of it shows."""
+        """Overwrite a cell that holds nothing, so that a later read of it shows."""
         self.code.fill(self.operand(cell).within(self.main), POISON)
 
     def allocate(self, op: Instruction) -> None:
@@ -161,10 +163,13 @@ class ProgramEmitter:
             self.code.copy(target, 0, source, 0, target.type.size)
 
     def launch(self, op: Instruction) -> None:
-        operands = [self.operand(each) for each in op.operands]
-        self.returned[op] = self.launcher.launch(
-            self.program.kernel_of(op), operands, self.loop_depth > 0
-        )
+        kernel, operands = self.program.kernel_of(op), [self.operand(each) for each in op.operands]
+        self.returned[op] = self.launcher.launch(kernel, operands, self.loop_depth > 0)
+        if self.memory.is_checked and kernel.device is Device.LOOPS:
+            first = len(kernel.computation.parameters)
+            for result, cell in zip(outputs(kernel.computation), op.operands[first:], strict=True):
+                if is_blank(result):
+                    self._poison(cell)
 
     def _pointer(self, address: Address) -> ir.Value:
         base = self.main.base(address.base)

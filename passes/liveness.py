@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.passes.flat import CONTROL_FLOW, inputs, outputs, passed
@@ -44,10 +46,24 @@ class Liveness:
 
     def _find_forwarded(self, op: Instruction) -> list[int | None]:
         if op.opcode == "while":
-            sources = map(self._input_behind, outputs(op.attrs["body"]))
-            return [k if source == k else None for k, source in enumerate(sources)]
+            return self._steady_slots(op)
         columns = zip(*(map(self._input_behind, outputs(arm)) for arm in op.called), strict=True)
         return [column[0] if len(set(column)) == 1 else None for column in columns]
+
+    def _steady_slots(self, loop: Instruction) -> list[int | None]:
+        """A slot is steady if it is handed on from a steady slot that starts as the same value."""
+        initial, unsteady = passed(loop), []
+        followers = defaultdict(list)
+        for slot, source in enumerate(map(self._input_behind, outputs(loop.attrs["body"]))):
+            if source is not None and initial[source] is initial[slot]:
+                followers[source].append(slot)
+            else:
+                unsteady.append(slot)
+        steady: list[int | None] = list(range(len(initial)))
+        for slot in unsteady:
+            steady[slot] = None
+            unsteady += followers[slot]
+        return steady
 
     def _input_behind(self, value: Instruction) -> int | None:
         while value not in self._input_of:

@@ -93,11 +93,16 @@ def nests_of(kernel: Computation) -> list[Nest]:
     by_space: dict[object, list[tuple[int, Instruction]]] = {}
     for number, result in enumerate(outputs(kernel), start=len(kernel.parameters)):
         op = producer_of(result)
-        if op.attrs.get("is_blank"):
+        if is_blank(result):
             continue
         key = op if op.opcode in ("scatter", "dynamic-update-slice") else iteration_space(op)
         by_space.setdefault(key, []).append((number, result))
     return [_NestBuilder(kernel).nest(results) for results in by_space.values()]
+
+
+def is_blank(result: Instruction) -> bool:
+    """Whether nothing reads this result before it is overwritten, so that no nest writes it."""
+    return bool(producer_of(result).attrs.get("is_blank"))
 
 
 def producer_of(result: Instruction) -> Instruction:

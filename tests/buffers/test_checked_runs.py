@@ -5,6 +5,7 @@ from support.plans import BYTES, arguments, module_of, planned_ops, tampered
 
 import slicewise
 from slicewise import CheckError, Slice
+from slicewise.passes.flat import passed
 
 
 def reversed_temporary(b):
@@ -48,3 +49,16 @@ def test_a_generated_program_passes_a_checked_run(seed):
     executable = slicewise.compile(program.module, checked=True, donate=True)
     want = slicewise.interpret(program.module, *program.arguments())
     program.check(executable(*program.arguments()), want)
+
+
+def test_state_that_is_wrongly_taken_as_overwritten_shows_poison(monkeypatch):
+    b = slicewise.Builder()
+    row = b.parameter("row", "f32[200]")
+    module = b.build(b.for_loop(0, 6, lambda i, x: x.at[i // 2].set(row), b.zeros((6, 200))))
+
+    def every_matrix(loop, *_):
+        return [slot for slot, value in enumerate(passed(loop)) if len(value.shape) == 2]
+
+    monkeypatch.setattr("slicewise.passes.simplify.control_flow.overwritten_slots", every_matrix)
+    rows = slicewise.compile(module, checked=True, filter=lambda op: True)(np.ones(200, np.float32))
+    assert (rows[:3] == 1).all() and np.isnan(rows[3:]).all()

@@ -135,6 +135,10 @@ CASES = {
     "one value that ends in two slots": (one_value_for_two_slots, {"trip": 1}),
     "one constant in two slots that swap": (
         lambda b: b.repeat(lambda x, y: (y, x), *[b.table()] * 2),
+        {"once": 2},
+    ),
+    "one value in two slots, of which one follows a slot that changes": (
+        lambda b: b.repeat(lambda x, y: (y, y + 1), *[b.table()] * 2),
         {"once": 4},
     ),
     "a loop that replaces its state with a constant": (
