@@ -10,6 +10,7 @@ import pytest
 
 from slicewise import CheckError, verification
 from slicewise.measure import Build
+from slicewise.measure.agreement import Agreement, Reference
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.hlo"))
 X, TWO = np.float32([1, 2, 3]), np.float32(2)
@@ -143,6 +144,30 @@ def test_verify_fails_when_the_plan_checker_does(command, monkeypatch):
     monkeypatch.setattr(verification, "check_plan", refuse)
     status, _, err = command("verify p.hlo")
     assert status == 1 and "with alias=exact, a stale read" in err
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "status", "words"),
+    [
+        (["undecided", "agrees"], 0, "Trying seed 1"),
+        (["undecided"] * 4, 1, "cannot tell right from wrong"),
+        (["undecided", "differs"], 1, "with alias=exact, second inputs"),
+    ],
+)
+def test_verify_tries_other_seeds_only_while_it_is_undecided(
+    command, monkeypatch, verdicts, status, words
+):
+    seen = []
+
+    def compare(reference, outputs):
+        result = outputs[0].value.tobytes()
+        if result not in seen:
+            seen.append(result)
+        return Agreement(verdicts[len(seen) - 1], 0.0, "second inputs" if seen[1:] else "")
+
+    monkeypatch.setattr(Reference, "compare", compare)
+    got, out, err = command("verify p.hlo")
+    assert (got, len(seen)) == (status, len(verdicts)) and words in out + err
 
 
 def test_explain_takes_its_format_from_the_option_or_the_name(command):
