@@ -1,7 +1,7 @@
 """A CPU compiler for array programs that tells LLVM exactly which accesses can meet."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slicewise import analysis, buffers
 from slicewise.buffers.slices import Allocation, Slice
@@ -9,6 +9,7 @@ from slicewise.compiler import compile
 from slicewise.emitter.scopes import AliasScopes
 from slicewise.executable import Executable
 from slicewise.hlo.builder import Builder
+from slicewise.hlo.builder.tracing import make_op
 from slicewise.hlo.errors import (
     ArgumentError,
     CheckError,
@@ -23,6 +24,12 @@ from slicewise.hlo.externals import register_op
 from slicewise.hlo.ir import Module
 from slicewise.hlo.variables import Variables
 from slicewise.reading import interpret, parse
+
+if TYPE_CHECKING:
+    from slicewise.exporting import export as export
+    from slicewise.jax_support.function import jit as jit
+    from slicewise.numba_support import njit as njit
+    from slicewise.report import explain as explain
 
 __all__ = [
     "AliasScopes",
@@ -44,11 +51,13 @@ __all__ = [
     "buffers",
     "compile",
     "interpret",
+    "make_op",
     "parse",
     "register_op",
 ]
 
 # These are slow to import or need an extra, and so are loaded when first used.
+# They are not in `__all__`, so that `import *` needs no extra.
 _LAZY = {
     "explain": "slicewise.report",
     "export": "slicewise.exporting",

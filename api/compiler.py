@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from slicewise.analysis.constraints import Policies
 from slicewise.executable import Executable, is_cached
 from slicewise.hlo.arguments import check_bindings
 from slicewise.hlo.errors import ArgumentError
@@ -23,7 +24,7 @@ def compile(
     donate: bool = False,
     threads: int | None = None,
     *,
-    policies: Iterable[Any] = (),
+    policies: Policies = (),
     filter: Callable[..., bool] | None = None,
     variables: Variables | None = None,
     externals: Mapping[str, Callable[..., Any]] | None = None,

@@ -52,6 +52,11 @@ class Executable:
     def options(self) -> Options:
         return self._build.options
 
+    @property
+    def variables(self) -> Variables:
+        """The store behind the program's `variable` ops."""
+        return self._bindings.variables
+
     @cached_property
     def module(self) -> Module:
         """A copy of the program, before any pass."""
@@ -102,10 +107,8 @@ class Executable:
         return type_of_executable(self._caller)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bindings = self._bindings
-        return pickling.reduce(
-            self._build.source.text, self.options, bindings.variables, bindings.externals
-        )
+        text = self._build.source.text_to_store()
+        return pickling.reduce(text, self.options, self.variables, self._bindings.externals)
 
     def __repr__(self) -> str:
         interface = self._caller.program.interface

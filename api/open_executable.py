@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from slicewise.hlo.arguments import check_arguments, refuse_keywords
 from slicewise.hlo.errors import ArgumentError
-from slicewise.hlo.ir import Module
+from slicewise.hlo.ir import Module, copy_module
 from slicewise.passes.specialize import (
     ArgumentConstraints,
     Key,
@@ -38,7 +39,7 @@ class OpenExecutable(Generic[Variant]):
     ) -> None:
         if not isinstance(capacity, int) or capacity < 1:
             raise ArgumentError(f"capacity must be a positive integer, not {capacity!r}")
-        self.module = module
+        self._module = module
         self.constraints = dict(constraints)
         self.capacity = capacity
         self.compilations = 0
@@ -51,6 +52,11 @@ class OpenExecutable(Generic[Variant]):
         self._evicted: deque[int] = deque(maxlen=_EVICTIONS_REMEMBERED)  # Hashes: keys may be big.
         self._cache_lock = threading.Lock()
         self._compile_lock = threading.RLock()  # Its own, so that hits never wait for a compiler.
+
+    @cached_property
+    def module(self) -> Module:
+        """A copy of the program."""
+        return copy_module(self._module)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         refuse_keywords(keywords)
@@ -75,7 +81,7 @@ class OpenExecutable(Generic[Variant]):
         with self._compile_lock:
             variant = self._cached(key)  # Another thread may have just compiled it.
             if variant is None:
-                variant = self._compile_variant(specialize(self.module, self.constraints, args))
+                variant = self._compile_variant(specialize(self._module, self.constraints, args))
                 self._keep(key, variant)
             return variant
 
@@ -89,7 +95,7 @@ class OpenExecutable(Generic[Variant]):
     def _keep(self, key: Key, variant: Variant) -> None:
         with self._cache_lock:
             previous = next(reversed(self._variants), None)
-            reason = explain_change(self.module, self.constraints, previous, key)
+            reason = explain_change(self._module, self.constraints, previous, key)
             if hash(key) in self._evicted:
                 reason += f"; that variant had been dropped from the cache of {self.capacity}"
             self.compilations += 1
@@ -99,4 +105,4 @@ class OpenExecutable(Generic[Variant]):
                 self._evicted.append(hash(self._variants.popitem(last=False)[0]))
 
     def __repr__(self) -> str:
-        return f"<open executable {self.module.name}, {len(self._variants)} variants>"
+        return f"<open executable {self._module.name}, {len(self._variants)} variants>"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from slicewise.analysis.constraints import PolicySet
 from slicewise.hlo.errors import ArgumentError
 
 ALIAS_MODES = ("exact", "local", "none")
@@ -38,9 +39,7 @@ class Options:
                     f"threads must be None or from 1 to {MAX_THREADS}, not {self.threads!r}"
                 )
             object.__setattr__(self, "threads", int(self.threads))
-        if not isinstance(self.policies, Iterable) or isinstance(self.policies, str):
-            raise ArgumentError(f"policies must be a sequence of policies, not {self.policies!r}")
-        object.__setattr__(self, "policies", tuple(self.policies))
+        object.__setattr__(self, "policies", tuple(PolicySet(self.policies).policies))
         if self.filter is not None and not callable(self.filter):
             raise ArgumentError(f"filter must be None or a function, not {self.filter!r}")
 

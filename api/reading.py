@@ -9,7 +9,6 @@ from typing import Any
 from slicewise.extras import MissingExtraError
 from slicewise.hlo import interpreter, parser
 from slicewise.hlo.errors import ParseError
-from slicewise.hlo.interpreter.machine import Observer
 from slicewise.hlo.ir import Module
 from slicewise.hlo.variables import Variables
 
@@ -37,15 +36,11 @@ def interpret(
     *args: Any,
     variables: Variables | None = None,
     externals: Mapping[str, Callable[..., Any]] | None = None,
-    observer: Observer | None = None,
 ) -> Any:
     """Run a module, or its text, in NumPy, and return new arrays in nested tuples.
 
-    Only reference arguments are modified. `observer(instruction, value)` is called after each
-    instruction, in every computation; it sees a reference as a `Reference`, and must not write.
+    Only reference arguments are modified.
     """
     if not isinstance(module, Module):
         module = parse(module)
-    return interpreter.interpret(
-        module, *args, variables=variables, externals=externals, observer=observer
-    )
+    return interpreter.interpret(module, *args, variables=variables, externals=externals)

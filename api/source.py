@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from slicewise.hlo.ir import Module
+from slicewise.hlo.parser import is_stablehlo
+from slicewise.reading import parse
 
 
 class Source:
@@ -17,10 +19,12 @@ class Source:
             self._text = str(self._module)
         return self._text
 
+    def text_to_store(self) -> str:
+        """HLO, since only JAX can read StableHLO, and a later one may not read today's."""
+        return str(self.module) if is_stablehlo(self.text) else self.text
+
     @property
     def module(self) -> Module:
         if self._module is None:
-            from slicewise.reading import parse
-
             self._module = parse(self.text)
         return self._module

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from slicewise import pickling
 from slicewise.executable import Executable
 from slicewise.hlo.ir import Module
-from slicewise.hlo.variables import Variables
+from slicewise.hlo.variables import DEFAULT_VARIABLES, Variables
 from slicewise.open_executable import OpenExecutable
 from slicewise.options import Options
 from slicewise.passes.specialize import ArgumentConstraints
@@ -28,7 +28,7 @@ class Variants(OpenExecutable[Executable]):
         externals: Externals | None = None,
     ) -> None:
         self.options = options
-        self._variables = variables
+        self.variables = DEFAULT_VARIABLES if variables is None else variables
         self._externals = None if externals is None else dict(externals)
         build = partial(Executable, options=options, variables=variables, externals=self._externals)
         super().__init__(module, constraints, build)
@@ -40,4 +40,4 @@ class Variants(OpenExecutable[Executable]):
         raise AttributeError(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce(str(self.module), self.options, self._variables, self._externals)
+        return pickling.reduce(str(self._module), self.options, self.variables, self._externals)

@@ -139,6 +139,10 @@ class Module:
                     return instruction
         raise KeyError(name)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Module:
+        """Without this, a deep copy would go through text, as a pickle does."""
+        return copy_module(self)
+
     def __str__(self) -> str:
         from slicewise.hlo.printer import print_module  # The printer needs these classes.
 

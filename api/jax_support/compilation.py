@@ -9,6 +9,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
 from slicewise.executable import Executable
+from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Module
 from slicewise.jax_support import callbacks, private
 from slicewise.jax_support.private import Lowering
@@ -29,6 +30,13 @@ class _JaxSource(Source):
         # `compile` refuses callbacks, so it must not find this text in the cache.
         note = "// Callbacks are external ops.\n" if self._has_callbacks else ""
         super().__init__(text=note + lowering.text)
+
+    def text_to_store(self) -> str:
+        if self._has_callbacks:
+            raise UnsupportedError(
+                "an executable with JAX callbacks cannot be pickled: pickle the jit function"
+            )
+        return self.text
 
     @property
     def module(self) -> Module:

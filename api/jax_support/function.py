@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from slicewise import pickling
 from slicewise.executable import Executable
 from slicewise.hlo.errors import ArgumentError
 from slicewise.jax_support import primitive
@@ -100,7 +101,11 @@ class Function:
         for part in name.split("."):
             owner = getattr(owner, part, None)
         is_importable = owner is self and self.__module__ != "__main__"
-        return name if is_importable else (Function, self._recipe)
+        if is_importable:
+            return name
+        fun, roles, options, numpy = self._recipe
+        compiling = {key: getattr(options, key) for key in ("alias", "checked", "threads")}
+        return pickling.reduce_jit(fun, {**roles, "numpy": numpy, **compiling})
 
     def __repr__(self) -> str:
         return f"<slicewise.jit of {self._recipe[0]!r}>"

@@ -15,7 +15,7 @@ from slicewise.hlo.parser.syntax import ModuleReader
 from slicewise.hlo.parser.types import TypeReader
 from slicewise.hlo.types import Type
 
-__all__ = ["StableHloText", "parse", "parse_type", "read_module_text"]
+__all__ = ["StableHloText", "is_stablehlo", "parse", "parse_type", "read_module_text"]
 
 _MLIR = re.compile(
     r"""\s*+(?:\#\w++\s*+=|func\.func\s++(?:\w++\s++)?@|"(?:builtin\.module|func\.func)"
@@ -39,6 +39,10 @@ def parse(text: str, filename: str = "<text>") -> Module:
     if _MLIR.match(scanner.text):
         raise StableHloText(f"{filename}: this is StableHLO; reading it needs the jax extra")
     return link(ModuleReader(scanner).read(), scanner)
+
+
+def is_stablehlo(text: str) -> bool:
+    return bool(_MLIR.match(Scanner(text.removeprefix("\ufeff"), "<text>").text))
 
 
 def parse_type(text: str) -> Type:

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import slicewise
+from slicewise.analysis import Policy, PolicySet
 from slicewise.compiler import compile
 from slicewise.extras import require
 from slicewise.hlo.errors import ArgumentError, Error
@@ -28,7 +30,7 @@ ONES = np.ones(2, np.float32)
         ({"threads": 0}, "threads must be None or from 1"),
         ({"threads": 1.5}, "threads must be"),
         ({"threads": True}, "threads must be"),
-        ({"policies": 3}, "policies must be a sequence"),
+        ({"policies": 3}, "policies must be an instance of Policy, not 3"),
         ({"filter": "add"}, "filter must be None or a function"),
         ({"variables": {}}, "variables must be a Variables"),
         ({"externals": {"f": 1}}, "externals must be a mapping"),
@@ -73,3 +75,16 @@ def test_a_missing_extra_says_what_to_install():
     with pytest.raises(ImportError, match=r"pip install 'slicewise\[fancy\]'") as caught:
         require("a_package_that_is_not_installed", "fancy")
     assert isinstance(caught.value, Error)
+
+
+def test_editing_the_module_of_an_open_executable_does_not_change_it():
+    exe = slicewise.compile("main { x = f32[n] parameter(0)\n ROOT y = add(x, x) }")
+    exe.module["y"].opcode = "multiply"
+    assert exe(np.float32([3])).tolist() == [6]
+
+
+@pytest.mark.parametrize("wrap", [lambda one: one, lambda one: [one], lambda one: PolicySet([one])])
+def test_policies_may_be_one_a_list_or_a_set(wrap):
+    policy = Policy()
+    exe = slicewise.compile("main { ROOT x = f32[] parameter(0) }", policies=wrap(policy))
+    assert exe.options.policies == (policy,)

@@ -1,6 +1,8 @@
 import multiprocessing
+import operator
 import os
 import pickle
+import re
 import runpy
 import signal
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import slicewise
 from slicewise import pickling
+from slicewise.analysis import Constraint, Policy
 from slicewise.compiler import compile
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.variables import Variables
@@ -35,6 +39,49 @@ def test_format_1_is_still_read():
 def test_what_is_written_is_format_1():
     exe = compile(TEXT, alias="local", checked=True, threads=2)
     assert pickle.dumps(exe, protocol=0) == FORMAT_1
+
+
+def stored(name):
+    """Never regenerate these files either."""
+    return pickle.loads((Path(__file__).parent / "pickles" / f"{name}.pickle").read_bytes())
+
+
+def test_stored_executables_keep_their_shapes_options_externals_and_shared_store():
+    accumulate, peek, store, constraint = stored("format_1_executables")
+    assert accumulate.variables is peek.variables is store and constraint is Constraint.VALUE
+    assert accumulate.options.donate and type(accumulate.options.policies[0]) is Policy
+    assert peek().tolist() == [1.5, -2]
+    x, counts = np.float32([1, 2, 3]), np.zeros(4, np.int32)
+    assert accumulate(x, counts).tolist() == [-2, -4, -6]
+    assert (x.tolist(), counts.tolist(), peek().tolist()) == ([-2, -4, -6], [0, 0, 3, 0], [3, -4])
+
+
+def test_a_stored_module_is_read():
+    assert slicewise.interpret(stored("format_1_module"), ONES).tolist() == [2, 2, 2]
+
+
+def test_a_stored_jit_function_keeps_its_keywords():
+    pytest.importorskip("jax")
+    power = stored("format_1_jit")
+    assert type(power(2 * ONES, 3)) is np.ndarray and power(2 * ONES, 3).tolist() == [8, 8, 8]
+    assert power.executable(ONES, 3).options == Options(alias="local", threads=1)
+    assert len(power.executable(ONES, 3).module.entry.parameters) == 1
+
+
+def test_a_pickle_names_no_internal_module():
+    pytest.importorskip("jax")
+    store = Variables()
+    store["v"] = ONES
+    objects = compile(TEXT, variables=store), slicewise.parse(TEXT), slicewise.jit(operator.neg)
+    assert set(re.findall(rb"slicewise[\w.]*", pickle.dumps(objects, 0))) == {b"slicewise.pickling"}
+
+
+def test_stablehlo_is_stored_as_hlo_and_jax_callbacks_are_refused():
+    jax = pytest.importorskip("jax")
+    data = pickle.dumps(compile(jax.jit(operator.neg).lower(ONES).as_text()))
+    assert b"stablehlo" not in data and pickle.loads(data)(ONES).tolist() == [-1, -1, -1]
+    with pytest.raises(UnsupportedError, match="pickle the jit function"):
+        pickle.dumps(slicewise.jit(lambda x: jax.debug.print("{}", x)).executable(ONES))
 
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
