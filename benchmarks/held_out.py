@@ -1,7 +1,7 @@
 """Six more workloads, from other fields than those of programs.py.
 
 They show whether the compiler's speed carries over to programs that it was not tuned on, so
-time them, but do not tune on them:
+time them, but do not tune on them. `viterbi_decoding` has been tuned on, and shows that no longer.
 
     python benchmarks/compare.py benchmarks/held_out.py
 
