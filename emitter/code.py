@@ -96,7 +96,7 @@ class Code(LineBuilder):
         pointer = self.address(buffer, offset)
         self.observer.check(self, buffer, pointer, lanes * element.bytes)
         stored = self.zext(value, _bytes(lanes)) if element is PRED else value
-        if self.hides_counters and buffer.type.size == 1 and element.kind in ("signed", "unsigned"):
+        if self.hides_counters and buffer.type.size == 1 and element.is_integer:
             stored = self.opaque(stored)
         self.observer.annotate(self.store(stored, pointer, align=element.bytes), buffer)
 
