@@ -20,6 +20,7 @@ from slicewise.emitter.interface import (
     Variable,
 )
 from slicewise.hlo.types import ArrayType, ElementType
+from slicewise.runtime.float_mode import SWAP, float_modes
 
 _C_TYPES = {
     "pred": ("uint8_t", "0 or 1"),
@@ -33,14 +34,14 @@ _C_TYPES = {
 
 # Without Python there is one thread and nobody to interrupt it; a checked run just returns 1.
 _SERVICES = f"""
-define void @{PARALLEL}(ptr %context, ptr %task, ptr %frame, i64 %count) {{
+define i32 @{PARALLEL}(ptr %context, ptr %task, ptr %frame, i64 %count) {{
   %any = icmp sgt i64 %count, 0
   br i1 %any, label %run, label %done
 run:
   call void %task(ptr %frame, i64 0, i64 %count)
   br label %done
 done:
-  ret void
+  ret i32 0
 }}
 define i32 @{POLL}(ptr %context) {{ ret i32 0 }}
 define void @{VIOLATION}(ptr %context, i64 %site, i64 %offset) {{
@@ -69,9 +70,9 @@ def function_name(name: str) -> str:
     return f"{name}_run"
 
 
-def wrapper_ir(interface: Interface, name: str) -> str:
+def wrapper_ir(interface: Interface, name: str, target: Target, flush_denormals: bool) -> str:
     """The exported function, the services and the large constants."""
-    parameters = _parameters(interface)
+    parameters, modes = _parameters(interface), float_modes(target.triple)
     definitions, body = [], []
     for slot, entry in enumerate(interface.table):
         pointer = f"%p{slot}"
@@ -88,13 +89,16 @@ def wrapper_ir(interface: Interface, name: str) -> str:
     return "\n".join(
         [
             _SERVICES,
+            modes.swap_ir,
             *definitions,
             f"define i32 @{function_name(name)}({listed}) {{",
             f"%table = alloca [{len(interface.table)} x ptr]",
             "%violated = alloca i32",
             "store i32 0, ptr %violated",
             *body,
+            f"%mode = call i64 @{SWAP}(i64 {modes.chosen(flush_denormals)})",
             f"%status = call i32 @{ENTRY}(ptr %table, ptr %arena, ptr %violated)",
+            f"call i64 @{SWAP}(i64 %mode)",
             "%flag = load i32, ptr %violated",
             "%result = or i32 %status, %flag",
             "ret i32 %result\n}",
@@ -102,7 +106,7 @@ def wrapper_ir(interface: Interface, name: str) -> str:
     )
 
 
-def header(interface: Interface, name: str, target: Target) -> str:
+def header(interface: Interface, name: str, target: Target, flush_denormals: bool) -> str:
     macro, parameters = name.upper(), _parameters(interface)
     libraries = "-lm"
     if interface.library_symbols:
@@ -116,6 +120,8 @@ def header(interface: Interface, name: str, target: Target) -> str:
         "matter. Calls may run at once if they share nothing that is written.",
         "Overlap: const arrays may overlap each other. The arena and every array that is not "
         "const must overlap nothing else that is passed. This is not checked.",
+        f"It rounds to nearest and {'flushes' if flush_denormals else 'keeps'} denormals, whatever "
+        "the thread's floating-point mode is, and leaves that mode as it was.",
         f"Link with {libraries}.",
     ]
     contract = "\n *\n".join(

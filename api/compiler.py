@@ -28,6 +28,7 @@ def compile(
     filter: Callable[..., bool] | None = None,
     variables: Variables | None = None,
     externals: Mapping[str, Callable[..., Any]] | None = None,
+    flush_denormals: bool = False,
 ) -> Any:
     """Compile a program for this processor, and return the executable.
 
@@ -40,10 +41,11 @@ def compile(
         filter: Which instructions the policies may cluster.
         variables: The store behind `variable` ops, if not the process's default one.
         externals: Functions for `external` ops, ahead of those from `register_op`.
+        flush_denormals: Treat denormal operands and results as zero, as XLA does.
 
     A program whose shapes are not all fixed is compiled when it is called, for those arguments.
     """
-    options = Options(alias, checked, donate, threads, policies, filter)  # type: ignore[arg-type]
+    options = Options(alias, checked, donate, threads, policies, filter, flush_denormals)  # type: ignore[arg-type]
     check_bindings(variables, externals)
     bindings: dict[str, Any] = {"variables": variables, "externals": externals}
 

@@ -43,6 +43,7 @@ class Executable:
             options.threads,
             DEFAULT_VARIABLES if variables is None else variables,
             None if externals is None else dict(externals),
+            options.flush_denormals,
         )
         overlapping = partial(build.binary, references_may_overlap=True)
         self._caller = Caller(build.binary(), self._bindings, overlapping)

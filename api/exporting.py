@@ -37,6 +37,7 @@ def export(
     alias: str = "exact",
     checked: bool = False,
     donate: bool = False,
+    flush_denormals: bool = False,
 ) -> Exported:
     """Write the program's machine code, and a C header beside it.
 
@@ -44,6 +45,7 @@ def export(
         path: "NAME.o" for an object file; "NAME.so" or "NAME" for a shared library.
         cpu: LLVM's name for the processor that will run it. None is this one.
         name: The start of the names in the header. By default it comes from the file's name.
+        alias, checked, donate, flush_denormals: As for `slicewise.compile`.
     """
     from slicewise.passes.specialize import is_static
     from slicewise.pipeline import lower
@@ -59,7 +61,7 @@ def export(
     elif not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ArgumentError(f"name must be a C identifier that starts with a letter, not {name!r}")
 
-    options = Options(alias, checked, donate, threads=1)
+    options = Options(alias, checked, donate, threads=1, flush_denormals=flush_denormals)
     module = accepted_module(module_or_text)
     if not is_static(module):
         raise UnsupportedError(
@@ -75,15 +77,18 @@ def export(
             "which runs in Python"
         )
 
-    parts = [lowered.llvm_ir, c_interface.wrapper_ir(interface, name)]
-    linked = llvm.link_ir(parts, target, public=c_interface.function_name(name))
-    code = llvm.object_code(llvm.optimize(linked, target), target)
+    # The wrapper joins after the optimizer, which must not see the two together: the wrapper
+    # stores a table that the program loads as invariant, and sets the floating-point mode.
+    optimized = llvm.optimize(lowered.llvm_ir, target)
+    wrapper = c_interface.wrapper_ir(interface, name, target, flush_denormals)
+    llvm.link_ir(optimized, wrapper, public=c_interface.function_name(name))
+    code = llvm.object_code(optimized, target)
     if binary.suffix == _OBJECT:
         binary.write_bytes(code)
     else:
         _link(code, binary)
     header = binary.with_suffix(".h")
-    header.write_text(c_interface.header(interface, name, target))
+    header.write_text(c_interface.header(interface, name, target, flush_denormals))
     return Exported(binary, header)
 
 

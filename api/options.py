@@ -24,11 +24,12 @@ class Options:
     threads: int | None = None  # None is as many as the process may use, where it runs.
     policies: tuple[Any, ...] = ()
     filter: Callable[..., bool] | None = None
+    flush_denormals: bool = False
 
     def __post_init__(self) -> None:
         if self.alias not in ALIAS_MODES:
             raise ArgumentError(f"alias must be 'exact', 'local' or 'none', not {self.alias!r}")
-        for name in ("checked", "donate"):
+        for name in ("checked", "donate", "flush_denormals"):
             value = getattr(self, name)
             if not isinstance(value, bool):
                 raise ArgumentError(f"{name} must be True or False, not {value!r}")

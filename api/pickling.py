@@ -34,7 +34,7 @@ def reduce(
     """For any executable that these arguments of `compile` make."""
     fields = {
         "text": text,
-        "options": dict(vars(options)),
+        "options": _without_later_defaults(vars(options)),
         "variables": None if variables is DEFAULT_VARIABLES else variables,
         "externals": None if externals is None else dict(externals),
     }
@@ -50,7 +50,7 @@ def restore(version: int, fields: Mapping[str, Any]) -> Any:
 
 
 def reduce_jit(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Recipe:
-    return restore_jit, (FORMAT_VERSION, function, dict(keywords))
+    return restore_jit, (FORMAT_VERSION, function, _without_later_defaults(keywords))
 
 
 def restore_jit(version: int, function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
@@ -85,6 +85,11 @@ def restore_variables(version: int, stored: Mapping[Key, StoredArray] | None) ->
     for key, (element, shape, contents) in stored.items():
         store[key] = np.frombuffer(contents, ELEMENT_TYPES[element].dtype).reshape(shape)
     return store
+
+
+def _without_later_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option that the first release lacked is stored only if it is set, so it reads the rest."""
+    return {key: value for key, value in options.items() if value or key != "flush_denormals"}
 
 
 def _require_known(version: int) -> None:

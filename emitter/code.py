@@ -30,6 +30,8 @@ from slicewise.hlo.types import PRED, ArrayType
 Values = Sequence[ir.Value]
 Offset: TypeAlias = int | ir.Value
 
+WORK_BETWEEN_POLLS = 1 << 22  # Arithmetic operations: about a millisecond, against 30 ns a poll.
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -52,6 +54,8 @@ class Observer(Protocol):
     def annotate(self, access: ir.Instruction, *buffers: Buffer) -> None: ...
 
     def scratch(self, code: Code, name: str, type_: ArrayType) -> Buffer: ...
+
+    def poll(self) -> None: ...
 
 
 class Code(LineBuilder):
@@ -188,6 +192,35 @@ class Code(LineBuilder):
         return self.choose(
             runs, lambda: self._counted(start, stop, body, carried, step, hints), lambda: carried
         )
+
+    def poll(self) -> None:
+        """Let Ctrl-C stop the program here. It may be used in any kernel, and in a task."""
+        self.observer.poll()
+
+    def long_loop(
+        self,
+        start: Offset,
+        stop: Offset,
+        body: Callable[..., Values | None],
+        carried: Values = (),
+        step: int = 1,
+        hints: ir.MDValue | None = None,
+        *,
+        work: int,
+    ) -> list[ir.Value]:
+        """As `loop`, with a poll after each full block of trips. A trip is `work` operations."""
+        stride = step * max(1, WORK_BETWEEN_POLLS // max(1, work))
+        is_known = isinstance(start, int) and isinstance(stop, int)
+        if is_known and len(range(start, stop, step)) * work <= WORK_BETWEEN_POLLS:
+            return self.loop(start, stop, body, carried, step, hints)
+
+        def block(first: ir.Value, *values: ir.Value) -> Values:
+            end = (self.smaller if step > 0 else self.larger)(self.linear(first, stride), stop)
+            results = self._counted(first, end, body, values, step, hints)
+            self.choose(self.icmp_signed("==", end, self.linear(first, stride)), self.poll)
+            return results
+
+        return self.loop(start, stop, block, carried, stride)
 
     def _counted(
         self,

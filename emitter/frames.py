@@ -60,6 +60,7 @@ class Frame:
         self.prologue = Code(self.function.append_basic_block("entry"), self)
         self.code = Code(self.function.append_basic_block("start"), self)
         self.stack_bytes = 0
+        self.may_stop = False  # If so, its caller has to stop too when it does not return 0.
         self.handed: dict[ir.Value, ir.Value] = {}  # The caller's pointers, by their names here.
         self._entries: dict[int, ir.Value] = {}
         self._scratch: dict[tuple[str, int], Buffer] = {}
@@ -116,7 +117,12 @@ class Frame:
                 attributes.add("inaccessiblememonly")
         return self.code.call(module.globals[name], [self.context, *arguments])
 
+    def poll(self) -> None:
+        """Look for Ctrl-C here, and return from the function if the call is to stop."""
+        self.stop_unless_zero(self.service(POLL, INT32))
+
     def stop_unless_zero(self, status: ir.Value) -> None:
+        self.may_stop = True
         with self.code.if_then(self.code.icmp_signed("!=", status, INT32(0)), likely=False):
             self.code.ret(status)
 

@@ -8,10 +8,11 @@ A program is the function
 aligned to its element; the arena is aligned to `ARENA_ALIGNMENT`. `context` is opaque, and goes
 back to the services below. The result is 0, or the first status other than 0 from a service.
 
-    void slicewise_parallel(ptr context, ptr task, ptr frame, i64 count)
+    i32 slicewise_parallel(ptr context, ptr task, ptr frame, i64 count)
         Runs `void task(ptr frame, i64 begin, i64 end)` over ranges that tile [0, count).
+        It polls between ranges. Not 0 means stop: some tasks have not run, or not to their end.
     i32 slicewise_poll(ptr context)
-        Called now and then by long loops. Not 0 means stop.
+        Called now and then by long loops, on any thread. Not 0 means stop.
     i32 slicewise_host(ptr context, i64 site, ptr pointers)
         Runs `Interface.host_sites[site]`. `pointers` has an entry for each operand, then one for
         each leaf of the result. For a result that is a reference, the service fills in the entry.

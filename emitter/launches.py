@@ -114,7 +114,8 @@ class Launcher:
         frame.function.attributes.add("alwaysinline")
         shared = main.pointers([main.table, main.arena, main.context, *pointers])
         task = self._task(frame.function, shared)
-        main.service(PARALLEL, VOID, task, shared.base, index(emitter.task_count))
+        status = main.service(PARALLEL, INT32, task, shared.base, index(emitter.task_count))
+        main.stop_unless_zero(status)
         self.is_parallel = True
         self.task_stack_bytes = max(self.task_stack_bytes, frame.stack_bytes)
 
@@ -133,7 +134,9 @@ class Launcher:
         emit(frame, [operand.within(frame) for operand in operands])
         self._close(frame)
         frame.function.attributes.add("noinline")
-        main.code.call(frame.function, [main.table, main.arena, main.context, *pointers])
+        status = main.code.call(frame.function, [main.table, main.arena, main.context, *pointers])
+        if frame.may_stop:
+            main.stop_unless_zero(status)
 
     def _outlined(
         self, operands: Sequence[Operand], more: Sequence[ir.Type]

@@ -12,13 +12,13 @@ from llvmlite import ir
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.code import Values
+from slicewise.emitter.code import WORK_BETWEEN_POLLS, Values
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory
-from slicewise.emitter.interface import ENTRY, POLL, Target
+from slicewise.emitter.interface import ENTRY, Target
 from slicewise.emitter.launches import Launcher, Operand
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
-from slicewise.emitter.values import BYTE, INT32, POINTER, index
+from slicewise.emitter.values import BYTE, POINTER, index
 from slicewise.emitter.work import Work
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import PRED
@@ -27,7 +27,6 @@ from slicewise.passes.flat import inputs, outputs, passed
 from slicewise.passes.kernels.nests import is_blank
 
 SPELLED_BYTES = 4096  # A larger constant is handed over at run time, not written into the IR.
-WORK_BETWEEN_POLLS = 1 << 22
 # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
 # After so many loops with unknown trip counts, the counters of further ones are hidden from it.
 ANALYZED_LOOPS = 16
@@ -116,6 +115,7 @@ class ProgramEmitter:
 
     def _computation(self, computation: Computation, given: Sequence[Address]) -> None:
         self.addresses |= dict(zip(inputs(computation), given, strict=False))
+        unpolled_work = 0
         for op in computation.instructions:
             if op.opcode in ("launch", "copy-ref", "read-ref"):
                 self.memory.current_op = op.name
@@ -125,6 +125,10 @@ class ProgramEmitter:
                 self.emit_op(rule, op)
                 for cell in self.dying.get(op, ()):
                     self._poison(cell)
+                unpolled_work += self.work.of_op(op)[0]
+                if unpolled_work > 16 * WORK_BETWEEN_POLLS:  # Many short kernels take long too.
+                    self.code.poll()
+                    unpolled_work = 0
 
     def emit_op(self, rule: Callable[[ProgramEmitter, Instruction], None], op: Instruction) -> None:
         """The emitters in `profile` extend this."""
@@ -199,7 +203,7 @@ class ProgramEmitter:
                     "==", self.code.and_(trips, index(period - 1)), index(0)
                 )
                 with self.code.if_then(due, likely=False):
-                    self.main.stop_unless_zero(self.main.service(POLL, INT32))
+                    self.code.poll()
             return [trips, *following]
 
         is_open_ended, was_hiding = "trip_count" not in op.metadata, self.code.hides_counters

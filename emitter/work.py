@@ -31,7 +31,7 @@ class Work:
 
     def of(self, computation: Computation) -> tuple[int, bool]:
         if computation not in self._known:
-            parts = [self._of_op(op) for op in computation.instructions]
+            parts = [self.of_op(op) for op in computation.instructions]
             self._known[computation] = sum(n for n, _ in parts), all(fixed for _, fixed in parts)
         return self._known[computation]
 
@@ -39,7 +39,7 @@ class Work:
         parts = [self.of(callee) for callee in loop.called]
         return 1 + sum(n for n, _ in parts), all(fixed for _, fixed in parts)
 
-    def _of_op(self, op: Instruction) -> tuple[int, bool]:
+    def of_op(self, op: Instruction) -> tuple[int, bool]:
         if op.opcode == "while":
             trips, (work, is_fixed) = op.metadata.get("trip_count"), self.of_trip(op)
             return (work * trips, is_fixed) if isinstance(trips, int) else (work, False)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from llvmlite import binding
@@ -53,18 +53,17 @@ def parse_ir(ir_text: str, target: Target) -> binding.ModuleRef:
         return module
 
 
-def link_ir(ir_texts: Sequence[str], target: Target, public: str) -> str:
-    """The modules as one, in which only `public` can be seen from outside."""
+def link_ir(module: binding.ModuleRef, ir_text: str, public: str) -> None:
+    """Add the text to the module, of which only `public` can then be seen from outside."""
     with LOCK:
-        module = parse_ir(ir_texts[0], target)
-        for text in ir_texts[1:]:
-            other = binding.parse_assembly(text, module._context)
-            other.triple, other.data_layout = module.triple, module.data_layout
-            module.link_in(other)
+        other = binding.parse_assembly(ir_text, module._context)
+        other.triple, other.data_layout = module.triple, module.data_layout
+        module.link_in(other)
         for value in (*module.functions, *module.global_variables):
-            if value.name != public and not value.is_declaration:
+            is_llvms_own = value.name.startswith("llvm.")
+            if value.name != public and not value.is_declaration and not is_llvms_own:
                 value.linkage = "internal"
-        return str(module)
+        module.verify()
 
 
 def optimize(ir_text: str, target: Target) -> binding.ModuleRef:

@@ -55,6 +55,7 @@ class Bindings:
     threads: int | None
     variables: Variables
     externals: host.Externals | None
+    flush_denormals: bool
 
 
 class Program:
@@ -109,6 +110,7 @@ class Program:
         return records.Program(
             entry=self._code[ENTRY],
             threads=thread_count,
+            float_mode=library().float_modes.chosen(bindings.flush_denormals),
             releases_gil=interface.is_parallel or not is_short,
             pools_results=any(
                 isinstance(entry, Result) and entry.type.bytes >= SMALLEST_POOLED

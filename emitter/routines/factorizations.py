@@ -109,7 +109,7 @@ def cholesky(
         _, info = code.loop_while(lambda j, _: below(code, j, size), step, [index(0), INT32(0)])
         code.write(infos, member, info)
 
-    code.loop(0, batch, factorize, hints=as_written(code))
+    code.long_loop(0, batch, factorize, hints=as_written(code), work=size**3)
 
 
 def lu(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]) -> None:
@@ -145,7 +145,7 @@ def lu(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequenc
         (info,) = code.loop(0, steps, step, [INT32(0)], hints=as_written(code))
         code.write(infos, member, info)
 
-    code.loop(0, batch, factorize, hints=as_written(code))
+    code.long_loop(0, batch, factorize, hints=as_written(code), work=height * width * steps)
 
 
 def _pivot_row(matrix: _Matrix, j: ir.Value, height: int) -> ir.Value:
@@ -192,6 +192,6 @@ def triangular_solve(
 
             code.loop(first, stop, solve_row, step=step, hints=as_written(code))
 
-        code.loop(0, width, solve_columns, step=lanes, hints=as_written(code))
+        code.long_loop(0, width, solve_columns, (), lanes, as_written(code), work=size**2 * lanes)
 
-    code.loop(0, batch, solve, hints=as_written(code))
+    code.long_loop(0, batch, solve, hints=as_written(code), work=size**2 * width)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from slicewise.emitter.code import Buffer, Code, Offset, Values
+from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
 from slicewise.emitter.routines.loops import (
     as_written,
     minus_product,
@@ -29,6 +29,7 @@ from slicewise.emitter.values import constant, index, lanes_of, splat
 from slicewise.hlo.ir import Instruction
 
 VECTOR_BYTES = 32
+POINT_WORK = 8  # For each point, in each pass.
 
 
 class Complex(NamedTuple):
@@ -71,7 +72,8 @@ def fft(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequen
         for part, target in enumerate(outputs):
             code.copy(target, start, scratch, (2 * (len(kinds) % 2) + part) * plane, size)
 
-    code.loop(0, outer, transform, hints=as_written(code))
+    work = POINT_WORK * size * len(kinds)
+    code.long_loop(0, outer, transform, hints=as_written(code), work=work)
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ class _Pass:
             self.over_vectors(groups, several_groups)
         else:
             code.loop(0, groups, one_group, hints=as_written(code))
+        if POINT_WORK * self.size > WORK_BETWEEN_POLLS:
+            code.poll()
         following = code.linear(table, (groups, 2 * (radix - 1)))
         return groups, code.linear((stride, radix)), following, target
 

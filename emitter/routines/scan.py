@@ -20,6 +20,7 @@ def scan(
     outer, length, inner = results[0].type.shape
     reverse = op.attrs["options"]["reverse"]
     first, stop, step = (length - 1, -1, -1) if reverse else (0, length, 1)
+    work = len(op.attrs["to_apply"].instructions)
     initial = [code.read(each) for each in operands[len(results) :]]
 
     def accumulate(at: ir.Value, totals: Values) -> Values:
@@ -34,7 +35,7 @@ def scan(
         def element(position: ir.Value, *totals: ir.Value) -> Values:
             return accumulate(code.linear((row, length), position), totals)
 
-        code.loop(first, stop, element, initial, step, as_written(code))
+        code.long_loop(first, stop, element, initial, step, as_written(code), work=work)
 
     def line_by_line(block: ir.Value) -> None:
         """Each line is made from the one before it, in a loop that vectorizes."""
@@ -51,6 +52,7 @@ def scan(
             code.loop(0, inner, element)
 
         code.loop(0, inner, start)
-        code.loop(first + step, stop, line, step=step, hints=as_written(code))
+        code.long_loop(first + step, stop, line, (), step, as_written(code), work=inner * work)
 
-    code.loop(0, outer, in_registers if inner == 1 else line_by_line, hints=as_written(code))
+    scan_block = in_registers if inner == 1 else line_by_line
+    code.long_loop(0, outer, scan_block, hints=as_written(code), work=length * inner * work)

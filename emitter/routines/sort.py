@@ -8,18 +8,22 @@ its run, and the result is a permutation of the operand.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from llvmlite import ir
 
 from slicewise.emitter.apply import apply_computation
-from slicewise.emitter.code import Buffer, Code, Offset, Values
+from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
 from slicewise.emitter.routines.loops import as_written, below, pick
 from slicewise.emitter.values import INDEX, index
 from slicewise.hlo.ir import Computation, Instruction
 
 RUN = 4
+STEP_WORK = 8  # To compare two elements and move one.
+
+Loop = Callable[..., Values]  # `Code.loop`, or one that polls.
 
 
 def sort(
@@ -40,7 +44,8 @@ def sort(
         for output, source in zip(outputs, scratch, strict=True):
             code.copy(output, start, source, half, length)
 
-    code.loop(0, rows, sort_row, hints=as_written(code))
+    work = STEP_WORK * length * length.bit_length()
+    code.long_loop(0, rows, sort_row, hints=as_written(code), work=work)
 
 
 @dataclass(frozen=True)
@@ -79,12 +84,14 @@ class _Mover:
         def run(at: ir.Value) -> None:
             self.network(at, code.linear(start, at), RUN)
 
-        code.loop(0, whole, run, step=RUN, hints=as_written(code))
+        code.long_loop(0, whole, run, step=RUN, hints=as_written(code), work=RUN * STEP_WORK)
         self.network(whole, code.linear(start, whole), length - whole)
 
     def merge_all(self, length: int) -> ir.Value:
         """Merge the first runs into one, and return where it starts."""
-        code = self.code
+        code, between_polls = self.code, WORK_BETWEEN_POLLS // STEP_WORK
+        is_long = length > between_polls
+        loop = partial(code.long_loop, work=STEP_WORK) if is_long else code.loop
 
         def merge_pass(_: ir.Value, width: ir.Value, source: ir.Value) -> Values:
             target, end = code.sub(index(length), source), code.linear(source, length)
@@ -92,7 +99,9 @@ class _Mover:
             def merge_pair(start: ir.Value) -> Values:
                 middle = code.smaller(code.add(start, width), end)
                 stop = code.smaller(code.add(middle, width), end)
-                self.merge(code.linear(start, target, (source, -1)), start, middle, stop)
+                self.merge(code.linear(start, target, (source, -1)), start, middle, stop, loop)
+                if is_long:  # Poll on passing a multiple of `between_polls`, a power of two.
+                    code.choose(below(code, between_polls - 1, code.xor(start, stop)), code.poll)
                 return [stop]
 
             code.loop_while(lambda start: below(code, start, end), merge_pair, [source])
@@ -101,7 +110,9 @@ class _Mover:
         passes = ((length - 1) // RUN).bit_length()
         return code.loop(0, passes, merge_pass, [index(RUN), index(0)], hints=as_written(code))[1]
 
-    def merge(self, to: ir.Value, start: ir.Value, middle: ir.Value, stop: ir.Value) -> None:
+    def merge(
+        self, to: ir.Value, start: ir.Value, middle: ir.Value, stop: ir.Value, loop: Loop
+    ) -> None:
         """Merge from both ends at once, which is two independent chains of loads, then the rest.
 
         The second run is never the longer, and that many steps cannot leave either run.
@@ -119,14 +130,16 @@ class _Mover:
             return *front, code.sub(left_end, taken), code.add(tails[1], taken)
 
         whole = [start, middle, middle, stop]
-        cursors = code.loop(0, code.sub(stop, middle), both_ends, whole, hints=as_written(code))
+        cursors = loop(0, code.sub(stop, middle), both_ends, whole, hints=as_written(code))
         # The ends pass each other only if the comparator contradicts itself. Then start again.
         left, right, left_end, right_end = cursors
         crossed = code.or_(below(code, left_end, left), below(code, right_end, right))
         rest = [code.select(crossed, *pair) for pair in zip(whole, cursors, strict=True)]
-        self.merge_forward(code.linear(to, rest[0], (start, -1), rest[1], (middle, -1)), *rest)
+        self.merge_forward(
+            loop, code.linear(to, rest[0], (start, -1), rest[1], (middle, -1)), *rest
+        )
 
-    def merge_forward(self, to: ir.Value, *cursors: ir.Value) -> None:
+    def merge_forward(self, loop: Loop, to: ir.Value, *cursors: ir.Value) -> None:
         code = self.code
         left, right, left_end, right_end = cursors
 
@@ -140,7 +153,7 @@ class _Mover:
             return self.take(at, left, right, from_right)
 
         stop = code.linear(to, left_end, (left, -1), right_end, (right, -1))
-        code.loop(to, stop, step, [left, right], hints=as_written(code))
+        loop(to, stop, step, [left, right], hints=as_written(code))
 
     def take(self, to: ir.Value, left: ir.Value, right: ir.Value, from_right: ir.Value) -> Values:
         """Move one of two elements, and return the positions after that."""

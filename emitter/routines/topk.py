@@ -21,6 +21,7 @@ def topk(
     (keys,) = operands
     (rows, length), element = keys.type.shape, keys.type.element
     count = results[0].type.shape[1]
+    work = 4 * count.bit_length()  # The most that one key costs.
     # Worse than any real entry, which has a smaller position.
     placeholder = constant(element, np.iinfo(element.dtype).min), INT32(2**31 - 1)
 
@@ -43,10 +44,10 @@ def topk(
             heap.replace_worst(displaced, end)
 
         code.loop(0, count, lambda at: heap.write(at, placeholder), hints=as_written(code))
-        code.loop(0, length, consider, placeholder[:1], hints=as_written(code))
-        code.loop(count - 1, 0, move_worst_to, step=-1, hints=as_written(code))
+        code.long_loop(0, length, consider, placeholder[:1], hints=as_written(code), work=work)
+        code.long_loop(count - 1, 0, move_worst_to, step=-1, hints=as_written(code), work=work)
 
-    code.loop(0, rows, select_row, hints=as_written(code))
+    code.long_loop(0, rows, select_row, hints=as_written(code), work=length * work)
 
 
 @dataclass(frozen=True)

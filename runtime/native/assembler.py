@@ -81,6 +81,10 @@ class Word:
         """Atomically store the value, and return the one that was there."""
         return self.code.value(f"atomicrmw xchg ptr {self.pointer()}, i64 {value:d} acq_rel")
 
+    def increment(self) -> None:
+        """Atomically add 1 to the word at this address."""
+        self.code.value(f"atomicrmw add ptr {self.pointer()}, i64 1 acq_rel")
+
     def double_to_float(self) -> Word:
         """From the bits of a double to the bits of the nearest float."""
         double = self.code.value(f"bitcast i64 {self} to double")
@@ -236,10 +240,13 @@ class Assembler:
         return self.value(f"icmp ne i64 {condition}, 0")
 
 
-def assemble(definitions: Iterable[Callable[..., None]]) -> str:
-    """IR with a function for each `definition(code, *parameters)`, under the same name."""
+def assemble(definitions: Iterable[Callable[..., None]], **spelled: str) -> str:
+    """IR with a function for each `definition(code, *parameters)`, under the same name.
+
+    `spelled` are further functions, given as IR.
+    """
     declarations: dict[str, str] = {}
-    functions = {}
+    functions = dict(spelled)
     for definition in definitions:
         code, name = Assembler(declarations), definition.__name__
         parameters = [Word(code, f"%p{n}") for n in range(1, definition.__code__.co_argcount)]

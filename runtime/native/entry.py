@@ -23,7 +23,7 @@ from slicewise.runtime.native.records import (
     PyObject,
     Span,
 )
-from slicewise.runtime.native.services import new_context
+from slicewise.runtime.native.services import float_mode, new_context
 
 _CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x0101, 0x0400  # Flags of a NumPy array.
 _CONTIGUOUS_WITH_FORMAT = 0x003C  # A request of the buffer protocol.
@@ -255,7 +255,8 @@ def execute(code: Assembler, call: Word, table: Word, given_arena: Word) -> None
     with code.when(arena.value == 0):
         context.failure = Failure.NO_ARENA
         code.leave()
-    status = code.call(program.entry, table, arena.value, call, result_size=4)
+    with float_mode(code, program.float_mode):
+        status = code.call(program.entry, table, arena.value, call, result_size=4)
     with code.when((status != 0) & (context.failure == 0)):
         context.failure, context.site = Failure.STATUS, status
     with code.when(given_arena == 0):

@@ -13,6 +13,7 @@ import numpy as np
 from slicewise.emitter.interface import HOST, PARALLEL, POLL, VIOLATION
 from slicewise.runtime import cache, llvm
 from slicewise.runtime.capsules import capsule_pointer, new_capsule
+from slicewise.runtime.float_mode import SWAP, float_modes
 from slicewise.runtime.native import entry, memory, services
 from slicewise.runtime.native.assembler import assemble
 from slicewise.runtime.native.records import Process, PyDataMemHandler, PyMethodDef
@@ -45,6 +46,8 @@ class Library:
             none=id(None), ndarray=id(np.ndarray), float_type=id(float), int_type=id(int)
         )
         self.process.main_thread = threading.main_thread().ident
+        self.float_modes = float_modes(llvm.host_target().triple)
+        self.process.usual_float_mode = self.float_modes.keeping
         imports = {"process": ctypes.addressof(self.process), **_numpy_functions()}
         self._code = llvm.load(_object_code(), imports, [each.__name__ for each in _DEFINITIONS])
         self.services = {name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION)}
@@ -94,7 +97,8 @@ def _object_code() -> bytes:
     if code is None:
         # Optimizing would add more to a cold start than it could save in a million calls.
         target = llvm.host_target()
-        code = llvm.object_code(llvm.parse_ir(assemble(_DEFINITIONS), target), target, level=0)
+        text = assemble(_DEFINITIONS, **{SWAP: float_modes(target.triple).swap_ir})
+        code = llvm.object_code(llvm.parse_ir(text, target), target, level=0)
         if slot:
             slot.write(code)
     return code

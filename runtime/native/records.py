@@ -20,6 +20,7 @@ class Process(Structure):
 
     _fields_ = (
         *_words("none", "ndarray", "float_type", "int_type", "pool_handler", "main_thread"),
+        *_words("usual_float_mode"),
         # GNU OpenMP's functions; 0 while there is no pool of threads that can be used.
         *_words("start_team", "team_member", "team_size"),
         # Whether threads pay, in nanoseconds. A race only blurs the estimate.
@@ -31,7 +32,7 @@ class Process(Structure):
 
 class Program(Structure):
     _fields_ = (
-        *_words("entry", "threads", "releases_gil", "pools_results"),
+        *_words("entry", "threads", "float_mode", "releases_gil", "pools_results"),
         *_words("table", "table_size"),  # A table with the constants and variables filled in.
         *_words("parameters", "parameter_count"),  # One Parameter for each leaf.
         *_words("variables", "variable_count"),  # Spans.
@@ -87,7 +88,9 @@ class Context(Structure):
 
 
 class Region(Structure):
-    _fields_ = tuple(_words("task", "frame", "count", "own_time"))
+    """One parallel loop. `finished` counts the workers that have done their share."""
+
+    _fields_ = tuple(_words("call", "task", "frame", "count", "own_time", "finished"))
 
 
 class Time(Structure):

@@ -346,7 +346,7 @@ def owners(count, threads):
     ret void }"""
     type_ = ArrayType(S64, (count,))
     body = f"""store [{count} x i64] zeroinitializer, ptr %t0
-    call void @slicewise_parallel(ptr %context, ptr @task, ptr %t0, i64 {count})
+    call i32 @slicewise_parallel(ptr %context, ptr @task, ptr %t0, i64 {count})
     ret i32 0"""
     return handwritten(
         body, [], type_, [Result(0, type_)], functions=task, threads=threads, is_parallel=True

@@ -9,7 +9,7 @@ from slicewise.hlo.types import UNIT
 from slicewise.options import Options
 
 SERVICES = """
-declare void @slicewise_parallel(ptr, ptr, ptr, i64)
+declare i32 @slicewise_parallel(ptr, ptr, ptr, i64)
 declare i32 @slicewise_poll(ptr)
 declare i32 @slicewise_host(ptr, i64, ptr)
 declare void @slicewise_violation(ptr, i64, i64)
