@@ -47,6 +47,12 @@ def lower(
     fused = fuse(flat, names, options.policies, options.filter)
     plan = plan_memory(fused.module, names, options.donate, references_may_overlap)
     llvm_ir, interface = emit(
-        module, plan, target, options.alias, options.checked, references_may_overlap
+        module,
+        plan,
+        target,
+        options.alias,
+        options.checked,
+        references_may_overlap,
+        options.flush_denormals,
     )
     return Lowered(fused, plan, llvm_ir, interface)

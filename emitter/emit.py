@@ -19,9 +19,12 @@ def emit(
     alias: str,
     checked: bool,
     references_may_overlap: bool,
+    flush_denormals: bool = False,
 ) -> tuple[str, Interface]:
     emitter = ProgramEmitter(plan, target, alias, checked)
     emitter.emit()
+    if flush_denormals:  # Or LLVM would test a number's bits where the code compares it with zero.
+        emitter.set_attribute("denormal-fp-math", "preserve-sign,preserve-sign")
     work, is_fixed = emitter.work.of(plan.program.module.entry)
     tenants = [(c.name, s.size) for c, s in plan.places.items() if s.allocation is plan.arena]
     declared = (each for each in emitter.module.functions if each.is_declaration)

@@ -97,10 +97,15 @@ class ProgramEmitter:
         self.emit_entry()
         self.main.finish()
         self.annotator.attach(self.module, self.alias)
+        if self.target.tuned_as != self.target.cpu:
+            self.set_attribute("tune-cpu", self.target.tuned_as)
+
+    def set_attribute(self, name: str, value: str) -> None:
+        """On every function of the program."""
         for function in self.module.functions:
-            if self.target.tuned_as != self.target.cpu and not function.is_declaration:
+            if not function.is_declaration:
                 # llvmlite's own `add` knows only the attributes that have no value.
-                set.add(function.attributes, f'"tune-cpu"="{self.target.tuned_as}"')
+                set.add(function.attributes, f'"{name}"="{value}"')
 
     def emit_entry(self) -> None:
         self._computation(self.program.module.entry, [])
