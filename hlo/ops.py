@@ -46,6 +46,7 @@ class Op:
     kinds: Kinds = ANY  # Of the first operand's elements.
     arity: int | None = None  # Stated for elementwise ops.
     elementwise: bool = False
+    associative: bool = False  # Many values may be combined in any order and grouping.
     on_scalars: bool = False  # Its computations run on elements, in no promised order.
     stateful: bool = False  # It makes or touches something mutable, or reaches outside.
     internal: bool = False  # Made by passes: printed, but never accepted from a user.
@@ -63,8 +64,8 @@ def _pointwise(name: str, arity: int, kinds: Kinds, rule: Rule | None = None, **
     return Op(name, rule or elementwise.uniform(arity), attrs, kinds, arity, elementwise=True)
 
 
-def _family(arity: int, kinds: Kinds, names: str) -> list[Op]:
-    return [_pointwise(name, arity, kinds) for name in names.split()]
+def _family(arity: int, kinds: Kinds, names: str, **traits: Any) -> list[Op]:
+    return [replace(_pointwise(name, arity, kinds), **traits) for name in names.split()]
 
 
 _DIMENSIONS = _required("dimensions")
@@ -81,11 +82,11 @@ GROUPS: dict[str, list[Op]] = {
         *_family(1, INEXACT, "sqrt rsqrt cbrt logistic"),
         *_family(1, INEXACT, "exponential exponential-minus-one exp2 log log-plus-one log2"),
         *_family(1, INEXACT, "sine cosine tan asin acos sinh cosh tanh asinh acosh atanh"),
-        *_family(2, ANY, "add multiply maximum minimum"),
+        *_family(2, ANY, "add multiply maximum minimum", associative=True),
         *_family(2, NUMBER, "subtract divide power"),
         *_family(2, (*INTEGER, "float"), "remainder"),
         *_family(2, INEXACT, "atan2"),
-        *_family(2, BITS, "and or xor"),
+        *_family(2, BITS, "and or xor", associative=True),
         *_family(2, INTEGER, "shift-left shift-right-arithmetic shift-right-logical"),
         *_family(2, INTEGER, "mulhi"),
         *_family(3, FLOAT, "fma"),
@@ -232,8 +233,8 @@ GROUPS: dict[str, list[Op]] = {
         Op("list-get", state.list_get, stateful=True),
     ],
     "Internal": [
-        *(replace(op, internal=True) for op in _family(1, FLOAT, "lgamma digamma")),
-        *(replace(op, internal=True) for op in _family(3, FLOAT, "multiply-add")),
+        *_family(1, FLOAT, "lgamma digamma", internal=True),
+        *_family(3, FLOAT, "multiply-add", internal=True),
         Op("windows", reductions.windows, _required("window"), internal=True),
         Op(
             "routine",

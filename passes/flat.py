@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.hlo.ops import ELEMENTWISE, OPS
 from slicewise.hlo.types import ArrayType, TupleType
 
 CONTROL_FLOW = ("while", "conditional")
@@ -74,5 +74,5 @@ def is_scalar_arithmetic(function: Computation) -> bool:
 def simple_combiner(function: Computation) -> str | None:
     """The opcode, if the function is one op that may combine its two arguments in any order."""
     root = function.root
-    any_order = root.opcode in ("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+    any_order = OPS[root.opcode].associative
     return root.opcode if any_order and set(root.operands) == set(function.parameters) else None

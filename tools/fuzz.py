@@ -8,9 +8,11 @@ The first failures are reduced to small programs. The exit status is 1 if anythi
 import argparse
 import contextlib
 import itertools
+import math
 import multiprocessing
 import sys
 import threading
+import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -75,7 +77,8 @@ def check(program, configuration, want):
         args = program.arguments()
         got = call(*args)
         if configuration.against == "jax":
-            program.check(tuple(flatten(got)), want, XLA_SLACK)
+            # XLA drops additions of 0.0, which can leave a zero with the other sign.
+            program.check(tuple(flatten(got)), want, XLA_SLACK, signed_zeros=False)
         else:
             program.check(got, want)
         donated = program.donated if configuration.donate else ()
@@ -93,7 +96,8 @@ def attempt(function, *args):
     try:
         return function(*args)
     except AssertionError as error:
-        from_check = traceback.extract_tb(error.__traceback__)[-1].name in ("check", "assert_same")
+        raised_in = traceback.extract_tb(error.__traceback__)[-1].name
+        from_check = raised_in in ("check", "assert_same", "assert_accurate")
         return Failure("wrong", str(error)) if from_check else _error(error)
     except Exception as error:
         return _error(error)
@@ -180,11 +184,12 @@ class Campaign:
         self.options, self.counts, self.lock = options, Counter(), threading.Lock()
         self.seeds = iter(range(options.start, options.start + options.count))
         self.reductions_left = options.reduce
+        self.deadline = time.monotonic() + options.seconds
 
     def work(self):
         worker = Worker(self.options.timeout)
         try:
-            while (seed := next(self.seeds, None)) is not None:
+            while time.monotonic() < self.deadline and (seed := next(self.seeds, None)) is not None:
                 self._try_seed(worker, seed)
         finally:
             worker.stop()
@@ -236,6 +241,7 @@ def parse_options(argv):
     add, modes = parser.add_argument, ["exact", "local", "none"]
     add("count", type=int, nargs="?", default=1000, help="how many programs (default: 1000)")
     add("--start", type=int, default=0, metavar="SEED", help="the first seed")
+    add("--seconds", type=float, default=math.inf, help="start no program after this time")
     add("--jobs", type=int, default=1, help="how many worker processes")
     add("--engine", choices=["compile", "interpret"], default="compile")
     add("--against", choices=["interpreter", "jax"], default="interpreter")
@@ -262,7 +268,7 @@ def main(argv=None):
                 job.result()
         finally:
             campaign.seeds = iter(())  # After an interrupt, the jobs stop at their next seed.
-    print(f"{campaign.summary()} of {options.count} programs from seed {options.start}")
+    print(f"{campaign.summary()} of {campaign.counts.total()} programs from seed {options.start}")
     failed = set(campaign.counts) - {"passed", "no reference"}
     return 1 if failed or not campaign.counts["passed"] else 0
 

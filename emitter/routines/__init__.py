@@ -15,6 +15,7 @@ Routine = Callable[[Code, Instruction, Sequence[Buffer], Sequence[Buffer]], None
 
 ROUTINES: dict[str, Routine] = {
     "scan": scan.scan,
+    "running-sum": scan.running_sum,
     "sort": sort.sort,
     "topk": topk.topk,
     "fft": fft.fft,
@@ -34,7 +35,7 @@ def routine_work(instruction: Instruction) -> int:
     match instruction.attrs["name"]:
         case "scan":
             return first.size * len(instruction.attrs["to_apply"].instructions)
-        case "topk":
+        case "topk" | "running-sum":
             return 4 * first.size
         case "sort" | "fft":
             return 5 * first.size * first.shape[1].bit_length()

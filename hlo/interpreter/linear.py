@@ -9,16 +9,18 @@ import numpy as np
 from slicewise.hlo.interpreter.conversion import as_double, at_least_single, convert
 from slicewise.hlo.interpreter.movement import padded_windows
 from slicewise.hlo.interpreter.step import Array, Rule, Step, other_axes
+from slicewise.hlo.interpreter.sums import matrix_product, sum_of_terms
 from slicewise.hlo.ir import WindowDim
 
 
 def _in_accumulator_type(step: Step, lhs: Array, rhs: Array) -> tuple[Array, Array]:
-    """The widest float among operands and result, at least f32; without one, the result's type."""
+    """Double precision if an operand or the result is a float, and otherwise the result's type."""
     result = np.empty(0, step.element.dtype)
     dtypes = [at_least_single(x).dtype for x in (lhs, rhs, result)]
     inexact = [dtype for dtype in dtypes if dtype.kind in "fc"]
     accumulator = np.result_type(*inexact) if inexact else result.dtype
-    return lhs.astype(accumulator, copy=False), rhs.astype(accumulator, copy=False)
+    lhs, rhs = lhs.astype(accumulator, copy=False), rhs.astype(accumulator, copy=False)
+    return (as_double(lhs), as_double(rhs)) if inexact else (lhs, rhs)
 
 
 def _grouped(x: Array, *groups: list[int]) -> Array:
@@ -39,7 +41,7 @@ def _dot(step: Step, lhs: Array, rhs: Array) -> Array:
     left = _grouped(lhs, lhs_batch, rows, lhs_summed)
     right = _grouped(rhs, rhs_batch, rhs_summed, columns)
     shape = [lhs.shape[axis] for axis in (*lhs_batch, *rows)] + [rhs.shape[i] for i in columns]
-    return convert((left @ right).reshape(shape), step.element)
+    return convert(matrix_product(left, right).reshape(shape), step.element)
 
 
 def _convolution(step: Step, lhs: Array, rhs: Array) -> Array:
@@ -61,10 +63,14 @@ def _correlate(image: Array, kernel: Array, window: tuple[WindowDim, ...]) -> Ar
     view = padded_windows(image, 0, (WindowDim(1), WindowDim(1), *window))
     view = view.squeeze((image.ndim, image.ndim + 1))
     patches = np.moveaxis(view, 1, image.ndim - 1)
-    result = np.zeros((*patches.shape[: image.ndim - 1], len(kernel)), image.dtype)
-    for offset in np.ndindex(kernel.shape[2:]):
-        result += patches[..., *offset] @ kernel[:, :, *offset].T
-    return result
+    offsets = list(np.ndindex(kernel.shape[2:]))
+    if not offsets:
+        return np.zeros((*patches.shape[: image.ndim - 1], len(kernel)), image.dtype)
+
+    def term(k: int) -> Array:
+        return matrix_product(patches[..., *offsets[k]], kernel[:, :, *offsets[k]].T)
+
+    return sum_of_terms(term, 0, len(offsets))
 
 
 def _fft(step: Step, x: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from slicewise.hlo.interpreter.conversion import as_double, convert
 from slicewise.hlo.interpreter.step import Array, Rule, Step
+from slicewise.hlo.interpreter.sums import sum_of_rows
 
 
 def _features_last(step: Step, batch: Array, *vectors: Array) -> list[Array]:
@@ -18,7 +19,7 @@ def _features_last(step: Step, batch: Array, *vectors: Array) -> list[Array]:
 
 
 def _sum(x: Array) -> Array:
-    return x.sum(axis=tuple(range(x.ndim - 1)))
+    return sum_of_rows(x.reshape(math.prod(x.shape[:-1]), x.shape[-1])) + 0.0
 
 
 def _mean(x: Array) -> Array:

@@ -6,12 +6,14 @@ import math
 
 import numpy as np
 
-from slicewise.hlo.interpreter.conversion import total_order_key
+from slicewise.hlo.interpreter.conversion import as_double, convert, element_of, total_order_key
 from slicewise.hlo.interpreter.indexing import combine_at
 from slicewise.hlo.interpreter.movement import padded_windows
 from slicewise.hlo.interpreter.step import Array, Rule, Step, one_or_tuple, other_axes
+from slicewise.hlo.interpreter.sums import sum_of_rows, window_sums
+from slicewise.hlo.reducers import float_sums
 
-# HLO leaves a reduction's tree open. Up to this length it is a plain left fold.
+# HLO leaves a reduction's tree open. Up to this length, all but sums of floats are left folds.
 _LONGEST_FOLD = 128
 
 
@@ -35,21 +37,38 @@ def _reduce(step: Step, *operands: Array) -> Array | tuple[Array, ...]:
     kept = other_axes(len(shape), step["dimensions"])
     length, result_shape = math.prod(shape[axis] for axis in reduced), [shape[i] for i in kept]
     rows = [x.transpose(reduced + kept).reshape(length, *result_shape) for x in inputs]
-    while len(rows[0]) > _LONGEST_FOLD:
-        rows = _combine_neighbours(step, rows)
+    sums = {k: sum_of_rows(as_double(rows[k])) for k in float_sums(step.instruction)}
     totals = [np.broadcast_to(init, result_shape) for init in inits]
-    for position in range(len(rows[0])):
-        totals = step.apply(step["to_apply"], totals + [row[position, ...] for row in rows])
-    return one_or_tuple(totals)
+    if len(sums) < len(inputs):
+        while len(rows[0]) > _LONGEST_FOLD:
+            rows = _combine_neighbours(step, rows)
+        for position in range(len(rows[0])):
+            totals = step.apply(step["to_apply"], totals + [row[position, ...] for row in rows])
+    return _with_sums(totals, inits, sums)
 
 
 def _reduce_window(step: Step, *operands: Array) -> Array | tuple[Array, ...]:
+    """Each window takes in the initial values once, and skips padding and holes."""
     inputs, inits = operands[: len(operands) // 2], operands[len(operands) // 2 :]
-    rank = inputs[0].ndim
-    views = [padded_windows(x, init, step["window"]) for x, init in zip(inputs, inits, strict=True)]
-    totals = [np.broadcast_to(init, views[0].shape[:rank]) for init in inits]
-    for offset in np.ndindex(views[0].shape[rank:]):
-        totals = step.apply(step["to_apply"], totals + [view[..., *offset] for view in views])
+    rank, window = inputs[0].ndim, step["window"]
+    sums = {k: window_sums(as_double(inputs[k]), window) for k in float_sums(step.instruction)}
+    is_element = padded_windows(np.ones(inputs[0].shape, bool), False, window)
+    totals = [np.broadcast_to(init, is_element.shape[:rank]) for init in inits]
+    if len(sums) < len(inputs):
+        views = [padded_windows(x, init, window) for x, init in zip(inputs, inits, strict=True)]
+        for offset in np.ndindex(is_element.shape[rank:]):
+            more = step.apply(step["to_apply"], totals + [view[..., *offset] for view in views])
+            pairs = zip(more, totals, strict=True)
+            totals = [np.where(is_element[..., *offset], *pair) for pair in pairs]
+    return _with_sums(totals, inits, sums)
+
+
+def _with_sums(
+    totals: list[Array], inits: tuple[Array, ...], sums: dict[int, Array]
+) -> Array | tuple[Array, ...]:
+    """The op's value, in which sums of floats, taken in double precision, are rounded once."""
+    for k, total in sums.items():
+        totals[k] = convert(as_double(inits[k]) + total, element_of(inits[k]))
     return one_or_tuple(totals)
 
 

@@ -16,6 +16,7 @@ from slicewise.passes.expand import (
     random_bits,
     random_stream,
     sorting,
+    sums,
     windows,
 )
 from slicewise.passes.expand.arrays import Array, Graph, Results
@@ -81,7 +82,8 @@ _EXPANDED_WHEN_EMPTY = ("custom-call", "domain", "copy-done")
 
 def expand(instruction: Instruction) -> list[Instruction] | None:
     """New instructions, in order, of which the last replaces this one; None for a core op."""
-    rule = RULES.get(instruction.opcode)
+    is_sum = sums.has_irregular_sum(instruction)
+    rule = sums.regular_sums if is_sum else RULES.get(instruction.opcode)
     if rule is None or _is_elementwise_bitcast(instruction):
         return None
     graph = Graph(instruction)

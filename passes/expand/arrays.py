@@ -91,6 +91,12 @@ class Graph:
     def computation(self, name: str, root: Array) -> Computation:
         return Computation(name, self.instructions, root.instruction)
 
+    def adder(self, element: ElementType) -> Computation:
+        """The reducer of a sum."""
+        inner = Graph(self.original)
+        left, right = inner.parameters([element] * 2)
+        return inner.computation("add", left + right)
+
 
 @dataclass(frozen=True, eq=False)
 class Array:

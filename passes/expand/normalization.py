@@ -23,9 +23,7 @@ class _Batch:
         return vector.broadcast(self.type.shape, [self.axis])
 
     def sum(self, array: Array) -> Array:
-        adder = Graph(self.graph.original)
-        left, right = adder.parameters([array.element] * 2)
-        zero, add = self.graph.full((), 0, array.element), adder.computation("add", left + right)
+        zero, add = self.graph.full((), 0, array.element), self.graph.adder(array.element)
         return self.graph.add("reduce", [array, zero], dimensions=self.others, to_apply=add)
 
     def inverse_deviation(self, variance: Array) -> Array:

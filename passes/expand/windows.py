@@ -2,67 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 
-from slicewise.hlo.effects import has_effects
-from slicewise.hlo.interpreter import evaluate
-from slicewise.hlo.ir import Computation, WindowDim
-from slicewise.hlo.types import S32, S64, ArrayType, ElementType
+from slicewise.hlo.ir import Computation, Instruction, WindowDim
+from slicewise.hlo.reducers import combiners, float_sums
+from slicewise.hlo.types import PRED, S32, S64, ArrayType, ElementType
 from slicewise.passes.expand.arrays import Array, Graph, Results, inverse, where
 
 # A cumulative reduction with no more steps than this when taken literally stays in registers.
 LITERAL_SCAN_STEPS = 100
+PLAIN_SCAN_LENGTH = 16  # So few additions in a row lose at most 8 epsilons.
 
 
 def reduce_window(graph: Graph, *operands: Array) -> Results:
-    """A scan takes in the initial values once, and the windows once more for each pad.
-
-    That comes to the same if reducing those values with themselves gives them back.
-    """
-    first, initial = operands[0], operands[len(operands) // 2 :]
-    axis = _cumulative_axis(graph.attrs["window"], first.shape)
-    if axis is None or not _repays_a_scan(first, axis) or has_effects(graph.original):
-        return _by_windows(graph, *operands)
-    twice = graph.add("call", initial * 2, to_apply=graph.attrs["to_apply"])
-    if all(each.instruction.opcode == "constant" for each in initial):
-        values = [each.instruction.attrs["literal"] for each in initial]
-        found = evaluate(twice.instruction, values * 2)
-        neutral = list(found if isinstance(found, tuple) else [found]) == values
-        return (_by_scan if neutral else _by_windows)(graph, *operands)
-    is_neutral = reduce(Array.__and__, map(Array.equals, twice.parts(), initial))
-    state = graph.add("tuple", operands)
-    arms = tuple(_as_branch(rule, state) for rule in (_by_scan, _by_windows))
-    return graph.add("conditional", [is_neutral, state, state], branch_computations=arms).parts()
-
-
-def _as_branch(rule: Callable[..., list[Array]], state: Array) -> Computation:
-    graph = Graph(state.graph.original)
-    operands = graph.add("parameter", (), state.instruction.type, number=0).parts()
-    return graph.computation(rule.__name__, graph.add("tuple", rule(graph, *operands)))
+    """Each window takes in the initial values once, and skips padding and holes, as in XLA."""
+    count, window = len(operands) // 2, graph.attrs["window"]
+    arrays, initial = operands[:count], operands[count:]
+    axis = _cumulative_axis(window, arrays[0].shape)
+    if axis is not None and _repays_a_scan(arrays[0], axis):
+        return _by_scan(graph, arrays, initial, axis)
+    reducer = graph.attrs["to_apply"]
+    fillers = list(map(_neutral_filler, combiners(reducer), initial))
+    has_gaps = any(each.low > 0 or each.high > 0 or each.base_dilation > 1 for each in window)
+    if has_gaps and None in fillers:
+        is_element = graph.full(arrays[0].shape, True, PRED)
+        arrays, initial = (*arrays, is_element), (*initial, graph.full((), True, PRED))
+        fillers, reducer = [*fillers, None], _skipping_gaps(graph.original)
+    views = [x.windows(window, filler or 0) for x, filler in zip(arrays, fillers, strict=True)]
+    inside = tuple(range(len(window), 2 * len(window)))
+    totals = graph.add("reduce", [*views, *initial], dimensions=inside, to_apply=reducer)
+    return totals.parts()[:count]
 
 
-def _by_windows(graph: Graph, *operands: Array) -> list[Array]:
-    count, rank = len(operands) // 2, operands[0].rank
-    initial, reducer = operands[count:], graph.attrs["to_apply"]
-    views = [operands[n].windows(graph.attrs["window"], initial[n]) for n in range(count)]
-    inside = tuple(range(rank, 2 * rank))
-    return graph.add("reduce", [*views, *initial], dimensions=inside, to_apply=reducer).parts()
+def _neutral_filler(combiner: str | None, initial: Array) -> Array | None:
+    """A value that changes no total which has taken in `initial`, if one is known."""
+    graph, element = initial.graph, initial.element
+    if element.kind == "complex":  # Even multiplying by 1 turns an infinity's other part to NaN.
+        return graph.constant(complex(-0.0, -0.0), element) if combiner == "add" else None
+    if combiner in ("maximum", "minimum", "and", "or"):
+        return initial
+    neutral = {"add": -0.0, "multiply": 1, "xor": 0}.get(combiner or "")
+    return None if neutral is None else graph.constant(neutral, element)
 
 
-def _by_scan(graph: Graph, *operands: Array) -> list[Array]:
-    count, shape, window = len(operands) // 2, operands[0].shape, graph.attrs["window"]
-    axis = _cumulative_axis(window, shape)
-    assert axis is not None
-    rows = [each.around(axis) for each in operands[:count]]
-    totals = graph.routine(
-        "scan",
-        [*rows, *operands[count:]],
-        [each.type for each in rows],
-        to_apply=graph.attrs["to_apply"],
-        reverse=window[axis].low == 0,
-    )
-    return [each.reshape(*shape) for each in totals]
+def _skipping_gaps(op: Instruction) -> Computation:
+    """The op's reducer, with one more value on each side that is false for padding and holes."""
+    graph, count = Graph(op), len(op.operands) // 2
+    elements = [*(operand.array.element for operand in op.operands[:count]), PRED]
+    parameters = graph.parameters(elements * 2)
+    (*left, has_left), (*right, has_right) = parameters[: count + 1], parameters[count + 1 :]
+    combined = graph.add("call", [*left, *right], to_apply=op.attrs["to_apply"]).parts()
+    results = [
+        where(has_right, where(has_left, both, second), first)
+        for both, first, second in zip(combined, left, right, strict=True)
+    ]
+    return graph.computation("skipping_gaps", graph.add("tuple", [*results, has_left | has_right]))
+
+
+def _by_scan(
+    graph: Graph, arrays: Sequence[Array], initial: Sequence[Array], axis: int
+) -> list[Array]:
+    reducer, reverse = graph.attrs["to_apply"], graph.attrs["window"][axis].low == 0
+    rows = [each.around(axis) for each in arrays]
+    types = [each.type for each in rows]
+    _, length, columns = rows[0].shape
+    if float_sums(graph.original) and length > PLAIN_SCAN_LENGTH:
+        types.append(ArrayType(rows[0].element, (columns,)))
+        totals = graph.routine("running-sum", [*rows, *initial], types, reverse=reverse)[:1]
+    elif reverse and None in combiners(reducer):
+        # The initial values belong on the left, which a scan from the right reaches last.
+        totals = graph.routine("scan", rows, types, to_apply=reducer, reverse=True)
+        totals = graph.add("reduce", [*totals, *initial], dimensions=(), to_apply=reducer).parts()
+    else:
+        totals = graph.routine("scan", [*rows, *initial], types, to_apply=reducer, reverse=reverse)
+    return [each.reshape(*arrays[0].shape) for each in totals]
 
 
 def _cumulative_axis(window: Sequence[WindowDim], shape: Sequence[int]) -> int | None:

@@ -37,7 +37,9 @@ def test_programs_cover_the_element_types_the_sizes_and_the_structured_ops():
     assert {array.element for array in arrays} == set(ELEMENT_TYPES.values())
     assert {0, 1} < {array.size for array in arrays} and max(array.size for array in arrays) > 2000
     wanted = {name for name, op in OPS.items() if op.on_scalars} | {"while", "conditional", "call"}
-    assert wanted | {"gather", "dot", "convolution", "fft"} <= {x.opcode for x in instructions}
+    assert wanted | {"gather", "dot", "convolution", "fft", "cholesky"} <= {
+        x.opcode for x in instructions
+    }
     assert sum(bool(program.module.input_output_alias) for program in sample()) > 40
 
 
@@ -52,7 +54,7 @@ def test_floats_that_are_summed_in_an_open_order_are_whole_numbers():
             summed.append(value.astype(np.complex128))
 
     for program in sample():
-        if " dot(" in program.text or " convolution(" in program.text:
+        if not program.sums and (" dot(" in program.text or " convolution(" in program.text):
             interpret(program.module, *program.args, observer=observe)
     assert len(summed) > 20
     assert all((x == np.round(x)).all() and (abs(x) < 2**53).all() for x in summed)
@@ -77,6 +79,25 @@ def test_assert_same_rejects_other_values_types_and_nesting(got):
         assert_same(got, ONE)
     with pytest.raises(AssertionError):
         assert_same(ONE, got)
+
+
+@pytest.mark.parametrize(("zero", "other"), [(0.0, -0.0), (complex(1, 0.0), complex(1, -0.0))])
+def test_assert_same_tells_the_two_zeros_apart(zero, other):
+    with pytest.raises(AssertionError):
+        assert_same(np.array([zero]), np.array([other]))
+    assert_same(np.array([zero]), np.array([other]), signed_zeros=False)
+
+
+def test_long_sums_are_checked_against_their_exact_values():
+    with_sums = [program for program in sample() if program.sums]
+    assert len(with_sums) > 10
+    for program in with_sums:
+        results = interpret(program.module, *program.args)
+        program.check(results, results)
+        for position in program.sums:
+            flatten(results)[position][...] *= 1.02
+        with pytest.raises(AssertionError, match="the sum is off"):
+            program.check(results, results)
 
 
 def test_assert_same_allows_a_few_ulps_except_in_exact_outputs():

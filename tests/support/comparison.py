@@ -24,7 +24,7 @@ def _structure(result):
     return type(result).__name__
 
 
-def _agree(got, want, ulps):
+def _agree(got, want, ulps, signed_zeros):
     element = ELEMENT_OF_DTYPE[want.dtype]
     if element.name not in ULPS:
         return got == want
@@ -33,21 +33,33 @@ def _agree(got, want, ulps):
         got, want = got.astype(np.complex128), want.astype(np.complex128)
         ulp = np.maximum(abs(want) * float(limits.eps), float(limits.smallest_subnormal))
         close = np.isfinite(want) & (abs(got - want) <= ulps * ULPS[element.name] * ulp)
-    return (got == want) | (np.isnan(got) & np.isnan(want)) | close
+    agree = (got == want) | (np.isnan(got) & np.isnan(want)) | close
+    return agree & ~opposite_zeros(got, want) if signed_zeros else agree
 
 
-def assert_same(got, want, exact=(), slack=1):
-    """Requires the same nesting, types and values. Any NaN equals any other, and -0 equals 0.
+def opposite_zeros(got, want):
+    """Where one array has 0.0 and the other -0.0, in either part of a complex number."""
+    got, want = np.asarray(got, np.complex128), np.asarray(want, np.complex128)
+    in_real, in_imaginary = (
+        (x == 0) & (y == 0) & (np.signbit(x) != np.signbit(y))
+        for x, y in ((got.real, want.real), (got.imag, want.imag))
+    )
+    return in_real | in_imaginary
+
+
+def assert_same(got, want, exact=(), slack=1, signed_zeros=True, unchecked=()):
+    """Requires the same nesting, types and values. Any NaN equals any other, but -0 is not 0.
 
     Floats may differ by `slack` times ULPS, except in the outputs whose flat positions are
-    in `exact`.
+    in `exact`. Of those in `unchecked`, only the types are compared.
     """
     if _structure(got) != _structure(want):
         raise AssertionError(f"got {_structure(got)}, want {_structure(want)}")
     for position, (mine, theirs) in enumerate(zip(flatten(got), flatten(want), strict=True)):
-        if theirs is None:
+        if theirs is None or position in unchecked:
             continue
-        wrong = np.argwhere(~np.asarray(_agree(mine, theirs, 0 if position in exact else slack)))
+        agree = _agree(mine, theirs, 0 if position in exact else slack, signed_zeros)
+        wrong = np.argwhere(~np.asarray(agree))
         if len(wrong):
             at = tuple(wrong[0].tolist())
             raise AssertionError(

@@ -1,6 +1,7 @@
 """Programs of one op, and the two ways to run their expansions."""
 
 import numpy as np
+from support.comparison import opposite_zeros
 
 import slicewise
 from slicewise.hlo.interpreter import interpret
@@ -32,6 +33,13 @@ def binary(name, element, op):
     return f"{name} {{\n a = {element}[] parameter(0)\n b = {element}[] parameter(1)\n ROOT r = {op}\n}}\n"
 
 
+def cumulative(shape, axis, reverse):
+    size = shape[axis]
+    sizes, pads = ["1"] * len(shape), ["0_0"] * len(shape)
+    sizes[axis], pads[axis] = str(size), f"0_{size - 1}" if reverse else f"{size - 1}_0"
+    return f"window={{size={'x'.join(sizes)} pad={'x'.join(pads)}}}"
+
+
 def expanded(module):
     """The module with its root replaced by its expansion."""
     *others, root = module.entry.instructions
@@ -55,6 +63,7 @@ def assert_same(found, wanted, tolerance=0.0):
     assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
     if tolerance == 0 or wanted.dtype.kind in "biu":
         np.testing.assert_array_equal(found, wanted)
+        assert not opposite_zeros(found, wanted).any(), "a zero has the wrong sign"
         return
     found, wanted = found.astype(complex), wanted.astype(complex)
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)

@@ -4,7 +4,8 @@
     want = interpret(program.module, *program.arguments())
     program.check(compile(program.module)(*program.arguments()), want)
 
-`check` is `assert_same` with the knowledge of which outputs have to be exact.
+`check` is `assert_same` with the knowledge of which outputs have to be exact, and of the
+exact values of long sums.
 """
 
 import random
@@ -12,9 +13,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from support.comparison import assert_same, flatten
-from support.generator import arithmetic, control, inexact, movement, reductions
+from support.generator import arithmetic, control, inexact, long_sums, movement, reductions
 from support.generator.choices import Choices
 from support.generator.scope import Draft, Scope
+from support.sums import assert_accurate
 
 from slicewise.hlo.parser import parse
 
@@ -29,6 +31,7 @@ class Program:
     args: tuple  # Read-only, so that nothing can change them unnoticed.
     exact: range  # The flat positions of the outputs that have a single right answer.
     donated: frozenset = field(default_factory=frozenset)  # Parameter numbers.
+    sums: dict = field(default_factory=dict)  # The exact values of long sums, by flat position.
 
     @cached_property
     def module(self):
@@ -38,8 +41,10 @@ class Program:
         """Writable copies of the inputs, as donation needs."""
         return [array.copy() for array in self.args]
 
-    def check(self, got, want, slack=1):
-        assert_same(got, want, self.exact, slack)
+    def check(self, got, want, slack=1, signed_zeros=True):
+        assert_same(got, want, self.exact, slack, signed_zeros, unchecked=self.sums)
+        for position, exact in self.sums.items():
+            assert_accurate(flatten(got)[position], exact)
 
     def __repr__(self):
         return self.text
@@ -69,7 +74,10 @@ def build(source, portable=False):
     entry.grow(choose.integer(1, 7))
     approximate = choose.weighted(inexact.MOVES)(entry) if choose.chance(30) else []
     outputs = _outputs(entry)
-    header, donated = "", frozenset()
+    header, donated, sums = "", frozenset(), {}
+    if not portable and choose.chance(10):
+        total, sums[len(outputs + approximate)] = choose.weighted(long_sums.MOVES)(entry)
+        approximate.append(total)
     if not portable and len(outputs + approximate) > 1 and choose.chance(10):
         root = entry.tuple([outputs[0], entry.tuple(outputs[1:] + approximate)])
     elif len(outputs + approximate) == 1 and choose.chance(50):
@@ -82,7 +90,7 @@ def build(source, portable=False):
     for array in draft.arguments:
         array.flags.writeable = False
     text = "\n".join([f"HloModule generated{header}\n", *draft.computations])
-    return Program(text, tuple(draft.arguments), range(len(outputs)), donated)
+    return Program(text, tuple(draft.arguments), range(len(outputs)), donated, sums)
 
 
 def _outputs(entry):

@@ -66,6 +66,7 @@ class _Reducer:
             for callee in x.called
         }
         self.outputs = _leaves(self.module.entry.root)
+        self.sums = {self.outputs[position]: exact for position, exact in program.sums.items()}
         exact_outputs = [self.outputs[position] for position in program.exact]
         self.exact = _needed(self.module.entry, exact_outputs, _Cut(()))
 
@@ -151,7 +152,8 @@ class _Reducer:
         exact = [position for position, x in enumerate(cut.outputs) if x in self.exact]
         args = tuple(np.array(self.values[x]) for x in inputs)
         _require_termination(module, args, 2 * self.steps)
-        return Program(str(module), args, exact, donated)
+        sums = {position: self.sums[x] for position, x in enumerate(cut.outputs) if x in self.sums}
+        return Program(str(module), args, exact, donated, sums)
 
 
 def _require_termination(module, args, most_steps):

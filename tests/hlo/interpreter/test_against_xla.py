@@ -70,4 +70,4 @@ def test_generated_programs_agree(seed):
 
     program = generate(seed, portable=True)
     got = tuple(flatten(interpret(program.module, *program.args)))
-    program.check(got, run_on_xla(program.text, *program.args), slack=8)
+    program.check(got, run_on_xla(program.text, *program.args), slack=8, signed_zeros=False)

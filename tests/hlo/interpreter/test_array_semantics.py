@@ -59,9 +59,9 @@ def test_a_reducer_may_use_arrays_inside():
     assert run(root, [[1, 2], [3, 4]], 0).tolist() == [6, 14]
 
 
-def test_reduce_window_fills_padding_and_holes_with_its_initial_value():
+def test_reduce_window_takes_in_its_initial_value_once_and_skips_padding_and_holes():
     root = "s32[3] reduce-window(p0, p1), window={size=2 pad=1_0 lhs_dilate=2}, to_apply=digits"
-    assert run(root, [1, 2], 9).tolist() == [991, 919, 992]
+    assert run(root, [1, 2], 9).tolist() == [91, 91, 92]
 
 
 SCATTER = (

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from support.one_op import binary, check_expansion, program, routines_in, sample
 
+import slicewise
+
 ADD = binary("add", "s32", "add(a, b)")
 
 
@@ -24,6 +26,25 @@ def test_reduce_window_keeps_its_meaning(shape, window):
 
 
 @pytest.mark.parametrize(
+    ("element", "op", "initial", "want"),
+    [
+        ("f32", "add(a, b)", 10, [10, 11, 11, 13, 12, 15, 13]),
+        ("s32", "multiply(a, b)", 10, [10, 10, 10, 20, 20, 60, 30]),
+        ("s32", "xor(a, b)", 8, [8, 9, 9, 11, 10, 9, 11]),
+        ("s32", "maximum(a, b)", 2, [2, 2, 2, 2, 2, 3, 3]),
+        ("s32", "copy(b)", 10, [10, 1, 1, 2, 2, 3, 3]),
+    ],
+)
+def test_a_window_skips_padding_and_holes(element, op, initial, want):
+    x = np.array([1, 2, 3], sample(element).dtype)
+    body = f"""i = {element}[] constant({initial})
+      r = reduce-window(x0, i), window={{size=3 pad=3_1 lhs_dilate=2}}, to_apply=f"""
+    module = program(body, x, before=binary("f", element, op))
+    assert slicewise.interpret(module, x).tolist() == want
+    assert slicewise.compile(module)(x).tolist() == want
+
+
+@pytest.mark.parametrize(
     ("initial", "window", "routines"),
     [
         (0, "size=40 pad=39_0", ["scan"]),
@@ -31,10 +52,10 @@ def test_reduce_window_keeps_its_meaning(shape, window):
         (0, "size=50 pad=49_0", ["scan"]),
         (0, "size=39 pad=38_0", []),
         (0, "size=40 pad=39_0 stride=2", []),
-        (1, "size=40 pad=39_0", []),
+        (1, "size=40 pad=39_0", ["scan"]),
     ],
 )
-def test_only_a_cumulative_window_from_a_neutral_value_becomes_a_scan(initial, window, routines):
+def test_only_a_cumulative_window_becomes_a_scan(initial, window, routines):
     body = f"i = s32[] constant({initial})\n r = reduce-window(x0, i), window={{{window}}}, to_apply=add"
     assert routines_in(program(body, sample("s32", 40), before=ADD)) == routines
 

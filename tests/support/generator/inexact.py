@@ -50,7 +50,8 @@ def _offset(scope, x, number):
 def fft(scope):
     choose, kind = scope.choose, scope.choose.one_of(("FFT", "IFFT", "RFFT", "IRFFT"))
     lengths = [choose.one_of((4, 1, 2, 3, 5, 6, 8, 12)) for _ in range(choose.integer(1, 3))]
-    lengths = [choose.one_of((7, 17, 30, 64, 101, 128))] if choose.chance(30) else lengths
+    if choose.chance(45):
+        lengths = [choose.one_of((7, 17, 30, 64, 101, 128, 243, 256, 509, 1000, 1024))]
     full = [choose.integer(1, 3)] * choose.integer(0, 1) + lengths
     half, complex_ = [*full[:-1], full[-1] // 2 + 1], choose.one_of((C64, C128))
     operand, result = {
@@ -71,8 +72,9 @@ def _diagonal(scope, element, shape, number):
 def _dominant_matrix(scope):
     """A batch of well-conditioned matrices, either of whose triangles is positive definite."""
     choose = scope.choose
-    order = choose.one_of((3, 1, 2, 4, 5, 7, 12, 21))
-    shape = (*choose.one_of(((), (), (3,), (2, 5), (9,))), order, order)
+    order = choose.one_of((3, 1, 2, 4, 5, 7, 12, 21, 32, 33, 40))
+    batches = ((), (), (3,), (2, 5), (9,)) if order < 32 else ((), (2,))
+    shape = (*choose.one_of(batches), order, order)
     element = choose.one_of((F32, F64, F64, C64, C128))
     entries = scope.within(scope.like(element, shape), 6)
     off = scope.op("subtract", scope.full(1, element, shape), _diagonal(scope, element, shape, 1))
@@ -173,4 +175,4 @@ def lapack(scope):
     return [_offset(scope, values, 4 * large), status]
 
 
-MOVES = {function: 12, fft: 2, cholesky: 1, triangular_solve: 2, lapack: 4}
+MOVES = {function: 12, fft: 5, cholesky: 2, triangular_solve: 2, lapack: 6}

@@ -17,7 +17,7 @@ _REDUCERS = {
 }
 
 
-def _binary(scope, opcode, element):
+def binary(scope, opcode, element):
     return scope.scalar_computation([element] * 2, lambda inner, x, y: inner.op(opcode, x, y))
 
 
@@ -36,7 +36,7 @@ def _reducer(scope, x, terms):
     else:
         init = scope.full(1, x.element)
     bound = max(x.bound, init.bound) * (terms + 1 if opcode == "add" else 1)
-    return x, init, _binary(scope, opcode, x.element), bound
+    return x, init, binary(scope, opcode, x.element), bound
 
 
 def _reduced_axes(scope, x):
@@ -96,10 +96,10 @@ def _window(scope, shape, dilate=True, negative=False, reverse=False):
         dims.append(
             (size, stride, f"{low}_{high}", base, spacing, int(reverse and choose.chance(20)))
         )
-    return _window_text(dims), [dim[0] for dim in dims], tuple(positions)
+    return window_text(dims), [dim[0] for dim in dims], tuple(positions)
 
 
-def _window_text(dims):
+def window_text(dims):
     fields = ("size", "stride", "pad", "lhs_dilate", "rhs_dilate", "rhs_reversal")
     columns = zip(fields, zip(*dims, strict=True), strict=False)
     return "{" + " ".join(f"{name}={'x'.join(map(str, column))}" for name, column in columns) + "}"
@@ -111,7 +111,7 @@ def reduce_window(scope):
     if x.shape[axis] <= 300 and scope.choose.chance(40):  # A cumulative sum, or its kin.
         length, dims, shape = x.shape[axis], [(1, 1, "0_0")] * x.rank, x.shape
         dims[axis] = (length, 1, scope.choose.one_of((f"{length - 1}_0", f"0_{length - 1}")))
-        window, sizes = _window_text(dims), [length]
+        window, sizes = window_text(dims), [length]
     else:
         window, sizes, shape = _window(scope, x.shape)
     if x.kind in ORDERED and scope.choose.chance(15):
@@ -147,7 +147,7 @@ def select_and_scatter(scope):
         bound=6 * math.prod(sizes),
         window=window,
         select=_comparator(scope, [x.element], scope.choose.one_of(("GE", "LE", "GT"))),
-        scatter=_binary(scope, "add", x.element),
+        scatter=binary(scope, "add", x.element),
     )
 
 
