@@ -16,10 +16,10 @@ from slicewise.emitter.interface import (
     Constant,
     Interface,
     Result,
-    Target,
     Variable,
 )
 from slicewise.hlo.types import ArrayType, ElementType
+from slicewise.passes.target import Target
 from slicewise.runtime.float_mode import SWAP, float_modes
 
 _C_TYPES = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.plan import plan_memory
 from slicewise.emitter.emit import emit
-from slicewise.emitter.interface import Interface, Target
+from slicewise.emitter.interface import Interface
 from slicewise.hlo.ir import Module
 from slicewise.options import Options
 from slicewise.passes.alignment import align_matrices
@@ -18,6 +18,7 @@ from slicewise.passes.fusion import Fused, fuse
 from slicewise.passes.names import Names
 from slicewise.passes.references import forward_references
 from slicewise.passes.simplify import simplify
+from slicewise.passes.target import Target
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ def lower(
     names.end_inlining()
     flat = forward_references(flat, references_may_overlap)
     flat = simplify(flat, names, use_blas)
-    flat = align_matrices(flat, names)
+    flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
-    fused = fuse(flat, names, options.policies, options.filter)
+    fused = fuse(flat, names, target, options.policies, options.filter)
     plan = plan_memory(fused.module, names, options.donate, references_may_overlap)
     llvm_ir, interface = emit(
         module,

@@ -16,9 +16,8 @@ from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import RefType
 from slicewise.passes.names import leaf_name
+from slicewise.passes.tuning import tuning
 
-STACK_BYTES = 1 << 16
-BORROWERS = 64  # How many of the largest cells try the results' memory before the arena.
 ALIGNMENT = 64
 
 
@@ -124,7 +123,7 @@ def assign(program: Program, aliases: ResourceAliases) -> Assignment:
     lifetimes = find_lifetimes(program, aliases)
     places = _parameter_places(program)
     constants: dict[int, Slice] = {}
-    on_stack, temporaries, stack_left = [], [], STACK_BYTES
+    on_stack, temporaries, stack_left = [], [], tuning().stack_bytes
     for cell in lifetimes.spans:
         if cell.opcode != "allocate":
             continue
@@ -174,7 +173,7 @@ def _in_results(
 
     def largest(cells: list[Instruction]) -> list[Instruction]:
         large = [cell for cell in cells if not is_small(cell)]
-        return sorted(large, key=lambda cell: -cell.array.bytes)[:BORROWERS]
+        return sorted(large, key=lambda cell: -cell.array.bytes)[: tuning().borrowers]
 
     results = [op for op, role in program.roles.items() if role.kind == "result"]
     guests: dict[Instruction, list[Instruction]] = {result: [] for result in largest(results)[::-1]}

@@ -14,7 +14,7 @@ from slicewise.buffers.lineage import donations, sources_of
 from slicewise.buffers.program import Program, Role, allocate, copy, view
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import ArrayType, RefType, TupleType
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import (
     CONTROL_FLOW,
     element_of,
@@ -138,7 +138,7 @@ class _Builder:
         self,
         op: Instruction,
         computation: Computation,
-        device: Device,
+        device: KernelKind,
         given: Refs,
         written: Refs | None = None,
     ) -> list[Instruction]:
@@ -155,7 +155,7 @@ class _Builder:
             "calls": computation,
             "reads": (*range(count), *(count + j for _, j in kernel.updates)),
             "writes": tuple(range(count, count + len(written))),
-            "host": device is Device.HOST,
+            "host": device is KernelKind.HOST,
         }
         returned = [each.type for each in outputs(computation) if isinstance(each.type, RefType)]
         operands, type_ = (*given, *written), TupleType(tuple(returned))
@@ -172,10 +172,10 @@ class _Builder:
 
     def fusion(self, op: Instruction, given: Refs) -> list[Instruction]:
         kernel = with_every_result(op.attrs["calls"])
-        return self.launch(op, kernel, Device(op.attrs["device"]), given)
+        return self.launch(op, kernel, KernelKind(op.attrs["device"]), given)
 
     def host(self, op: Instruction, given: Refs) -> list[Instruction]:
-        return self.launch(op, kernel_of_one_op(op, op.operands), Device.HOST, given)
+        return self.launch(op, kernel_of_one_op(op, op.operands), KernelKind.HOST, given)
 
     def constant(self, op: Instruction, _: Refs) -> list[Instruction]:
         return [self.add(replace(allocate(op.name, op.array, op), attrs=op.attrs))]

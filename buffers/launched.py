@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import ArrayType, TupleType
-from slicewise.passes.costs import REGISTER_ELEMENTS, Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import copy_of, element_of, outputs, tuple_of
+from slicewise.passes.tuning import tuning
 
 
-def device_for(block: ArrayType) -> Device:
-    return Device.REGISTERS if block.size <= REGISTER_ELEMENTS else Device.LOOPS
+def device_for(block: ArrayType) -> KernelKind:
+    return KernelKind.REGISTERS if block.size <= tuning().register_elements else KernelKind.LOOPS
 
 
 def kernel_of_one_op(

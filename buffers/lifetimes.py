@@ -11,7 +11,7 @@ from slicewise.analysis.resources import ResourceAliases
 from slicewise.buffers.program import Program, accessed
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import CONTROL_FLOW
 
 _KEPT = ", as an external op may keep it unless its signature says otherwise"
@@ -99,7 +99,7 @@ class _Survey:
 
     def _access(self, op: Instruction, loops: tuple[Instruction, ...]) -> None:
         is_addressed = (
-            op.opcode == "launch" and self.program.kernel_of(op).device is not Device.REGISTERS
+            op.opcode == "launch" and self.program.kernel_of(op).device is not KernelKind.REGISTERS
         )
         # An external op may keep a reference, and go through it whenever one runs again.
         self.has_unknown |= bool(op.attrs.get("host"))

@@ -14,14 +14,11 @@ from itertools import accumulate
 from slicewise.buffers.packing_search import generation_cost, search
 from slicewise.buffers.placement import Block, conflicts, first_fit, height, lowest_first, stacked
 from slicewise.hlo.errors import ArgumentError
+from slicewise.passes.tuning import tuning
 
 Row = tuple[int, int, int]  # Live over [lower, upper), and a size in bytes.
 
 CACHE_LINE = 64
-GREEDY_BYTES_PER_BLOCK = 16  # Another greedy pass is worth it if it might save this much.
-SEARCH_THRESHOLD = 8192  # Fewer wasted bytes than this are not searched for.
-SEARCH_BUDGET = 500_000  # In the units of `generation_cost`, for one call of `pack`.
-FEWEST_GENERATIONS = 8
 
 
 def _largest(block: Block) -> tuple[int, int]:
@@ -105,11 +102,11 @@ def _place(blocks: list[Block]) -> list[int]:
     attempts = _greedy_attempts(blocks)
     offsets = next(attempts)
     # Tiny problems get every pass, which costs them next to nothing.
-    negligible = max(goal // 100, GREEDY_BYTES_PER_BLOCK * (len(blocks) - 16))
+    negligible = max(goal // 100, tuning().greedy_bytes_per_block * (len(blocks) - 16))
     while height(blocks, offsets) - goal > negligible and (attempt := next(attempts, None)):
         if height(blocks, attempt) < height(blocks, offsets):
             offsets = attempt
-    if height(blocks, offsets) - goal >= SEARCH_THRESHOLD:
+    if height(blocks, offsets) - goal >= tuning().searched_from_bytes:
         _improve(blocks, offsets, goal)
     return offsets
 
@@ -129,14 +126,14 @@ def _greedy_attempts(blocks: Sequence[Block]) -> Iterator[list[int]]:
 def _improve(blocks: Sequence[Block], offsets: list[int], goal: int) -> None:
     """Search each period that sticks out, the highest first, with a share of the budget."""
     periods = [(height(blocks[each], offsets[each]), each) for each in _periods(blocks)]
-    periods = [(top, each) for top, each in periods if top - goal >= SEARCH_THRESHOLD]
+    periods = [(top, each) for top, each in periods if top - goal >= tuning().searched_from_bytes]
     crowd = sum(each.stop - each.start for _, each in periods)
     for top, period in sorted(periods, key=lambda pair: -pair[0]):
         start = blocks[period.start].lower
         part = [b._replace(lower=b.lower - start, upper=b.upper - start) for b in blocks[period]]
-        work = min(SEARCH_BUDGET * len(part) // crowd, _patience(top, goal))
+        work = min(tuning().packing_budget * len(part) // crowd, _patience(top, goal))
         generations = work // generation_cost(len(part))
-        if generations >= FEWEST_GENERATIONS:
+        if generations >= tuning().fewest_generations:
             found = _searched(part, goal, min(generations, 2 * len(part)))
             if height(part, found) < top:
                 offsets[period], top = found, height(part, found)
@@ -156,9 +153,9 @@ def _periods(blocks: Sequence[Block]) -> list[slice]:
 def _patience(top: int, goal: int) -> int:
     """How much work this waste deserves: a tenth of the budget for each percent, if it is 8 KiB."""
     waste = top - goal
-    if waste < max(SEARCH_THRESHOLD, goal // 200):
+    if waste < max(tuning().searched_from_bytes, goal // 200):
         return 0
-    return SEARCH_BUDGET * waste // max(goal // 10, 10 * SEARCH_THRESHOLD)
+    return tuning().packing_budget * waste // max(goal // 10, 10 * tuning().searched_from_bytes)
 
 
 def _searched(blocks: Sequence[Block], goal: int, generations: int) -> list[int]:

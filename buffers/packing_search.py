@@ -13,10 +13,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from slicewise.buffers.placement import Block
+from slicewise.passes.tuning import tuning
 
-POPULATION = 32
-PARENTS = 8
-MUTATIONS = 3  # How many blocks of a candidate, on average, get a random push.
 PLACED = np.iinfo(np.int32).max
 
 
@@ -44,13 +42,15 @@ def search(blocks: Sequence[Block], goal: int) -> Iterator[tuple[int, list[int]]
         yield int(best.max()) * unit, np.argsort(best - sizes, kind="stable").tolist()
 
         excess = np.maximum(tops - goal // unit, 0).astype(np.int64)
-        fittest = np.argsort((excess**2).sum(axis=1), kind="stable")[:PARENTS]
-        mothers, fathers = fittest[random.randint(PARENTS, size=(2, POPULATION))]
+        fittest = np.argsort((excess**2).sum(axis=1), kind="stable")[: tuning().parents]
+        mothers, fathers = fittest[random.randint(tuning().parents, size=(2, tuning().population))]
         blame = excess[mothers] / np.maximum(excess[mothers].max(axis=1, keepdims=True), 1)
-        noise = random.random_sample((3, POPULATION, count))
-        priority = blame * noise[0] * random.random_sample((POPULATION, 1)) / 2
-        priority += (noise[1] < MUTATIONS / count) * (noise[2] - 0.5) - ranks[mothers] / count
-        since, until = lower[random.randint(count, size=(2, POPULATION, 1))]
+        noise = random.random_sample((3, tuning().population, count))
+        priority = blame * noise[0] * random.random_sample((tuning().population, 1)) / 2
+        priority += (noise[1] < tuning().mutations / count) * (noise[2] - 0.5) - ranks[
+            mothers
+        ] / count
+        since, until = lower[random.randint(count, size=(2, tuning().population, 1))]
         priority = np.where((lower >= since) & (upper <= until), -ranks[fathers] / count, priority)
 
 
@@ -65,10 +65,10 @@ def _first_generation(
     times = np.arange(upper.max())
     live = (lower[:, None] <= times) & (times < upper[:, None])
     crowding = (live * (live * sizes[:, None]).sum(axis=0)).max(axis=1)
-    priority = np.zeros((POPULATION, len(sizes)))
+    priority = np.zeros((tuning().population, len(sizes)))
     for trait, weight in ((upper - lower, 2), (sizes, 1), (crowding, 1)):
         standing = np.searchsorted(np.sort(trait), trait)
-        priority += weight * random.random_sample((POPULATION, 1)) ** 2 * standing
+        priority += weight * random.random_sample((tuning().population, 1)) ** 2 * standing
     return priority
 
 

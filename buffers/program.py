@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import UNIT, ArrayType, RefType
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.kernels import Kernel
 from slicewise.passes.names import Names
+from slicewise.passes.tuning import tuning
 
 
 class Role(NamedTuple):
@@ -99,7 +99,7 @@ def base_of(reference: Instruction) -> Instruction:
 
 def is_small(reference: Instruction) -> bool:
     """Whether a copy of it goes through registers, and so often costs nothing."""
-    return reference.array.size <= REGISTER_ELEMENTS
+    return reference.array.size <= tuning().register_elements
 
 
 def accessed(op: Instruction) -> Sequence[Instruction]:

@@ -8,8 +8,7 @@ from slicewise.analysis.alias_db import AliasDb
 from slicewise.buffers.program import Program, accessed, base_of, moves_of
 from slicewise.buffers.share import may_overwrite
 from slicewise.hlo.ir import Computation, Instruction
-
-SEARCHED_OPS = 200
+from slicewise.passes.tuning import tuning
 
 
 def bypass_reference_copies(program: Program) -> None:
@@ -52,7 +51,7 @@ def _read_in_place(
     ((value, reference),) = moves_of(op)
     last = uses[value][-1]
     between = computation.instructions[database.position(op) : database.position(last) + 1]
-    if last is program.exit_copies.get(computation) or len(between) > SEARCHED_OPS:
+    if last is program.exit_copies.get(computation) or len(between) > tuning().copy_search:
         return None
     if any(database.writes_to_alias(each, reference) for each in between):
         return None
@@ -71,7 +70,10 @@ def _write_in_place(
         return None
     start = database.position(producer)
     between = computation.instructions[start + 1 : database.position(op)]
-    if database.position(reference) > database.position(value) or len(between) > SEARCHED_OPS:
+    if (
+        database.position(reference) > database.position(value)
+        or len(between) > tuning().copy_search
+    ):
         return None
     for each in between:
         if database.writes_to_alias(each, reference) or database.reads_alias(each, reference):

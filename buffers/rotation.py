@@ -26,8 +26,8 @@ from slicewise.buffers.program import (
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import TupleType
 from slicewise.passes.flat import CONTROL_FLOW, element_of, inputs, passed, tuple_of
+from slicewise.passes.tuning import tuning
 
-DOUBLED_OPS = 400  # In the kernels of a body that is written twice.
 _SETTLING = "the loop may end with its state in each other's places"
 
 Refs = Sequence[Instruction]
@@ -156,7 +156,7 @@ class _Rotation:
             op.opcode in ("copy-ref", *CONTROL_FLOW) or op.attrs.get("host")
             for op in condition.instructions
         )
-        return size <= DOUBLED_OPS and is_pure
+        return size <= tuning().doubled_ops and is_pure
 
     def _double(self, slots: Sequence[int]) -> None:
         """A trip, and then either a second one or the copies that undo the swap."""

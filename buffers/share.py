@@ -20,8 +20,7 @@ from slicewise.analysis.cells import Cell
 from slicewise.buffers.program import Program, accessed, base_of, is_small, moves_of, set_moves
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import CONTROL_FLOW, inputs, passed
-
-HOISTED_READERS = 8
+from slicewise.passes.tuning import tuning
 
 
 def share_cells(program: Program) -> None:
@@ -165,7 +164,7 @@ class _Sharing:
             cell, position = self.cell_of(old), self.database.position
             point = next(iter(self.program.entry_copies.get(writer, ())), writer)
             readers = users.get(cell, []) if cell else []
-            if len(readers) <= HOISTED_READERS:
+            if len(readers) <= tuning().hoisted_readers:
                 late = [each for each in readers if position(each) > position(writer)]
                 all(self.database.hoist_before(each, point) for each in late)
 

@@ -19,7 +19,6 @@ from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.elementwise import emit_elementwise
 from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.hints import loop_hints
-from slicewise.emitter.interface import Target
 from slicewise.emitter.loops import Tasks
 from slicewise.emitter.values import constant, index, splat
 from slicewise.hlo.types import F32, F64, ArrayType
@@ -27,6 +26,7 @@ from slicewise.passes.costs import PANEL_BYTES
 from slicewise.passes.kernels.affine import Atom, Quotient, Variable
 from slicewise.passes.kernels.expressions import Expr, closure, computed_in
 from slicewise.passes.kernels.nests import Nest
+from slicewise.passes.target import Target
 
 FIRST_CACHE_BYTES = 1 << 14  # An operand up to this size stays in the first cache, strided or not.
 ROWS_PER_PANEL = 512  # Enough to repay the copy, and few enough to share among threads.

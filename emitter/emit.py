@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from slicewise.buffers.assignment import Assignment
-from slicewise.emitter.interface import Argument, Constant, Interface, Result, Target, Variable
+from slicewise.emitter.interface import Argument, Constant, Interface, Result, Variable
 from slicewise.emitter.program import ProgramEmitter
 from slicewise.hlo.ir import Module
 from slicewise.hlo.types import RefType, TokenType, TupleType, Type, leaves
 from slicewise.passes.flatten import stored_leaves
+from slicewise.passes.target import Target
 
 NAMED_IN_A_MEMORY_ERROR = 5
 

@@ -14,9 +14,9 @@ from slicewise.emitter.interface import ARENA_ALIGNMENT, POLL, VIOLATION
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.values import BYTE, INDEX, INT32, POINTER, VOID, index
 from slicewise.hlo.types import U8, U64, ArrayType
+from slicewise.passes.tuning import tuning
 
 ARENA = -1  # As a base; the other numbers are entries of the table.
-EXACT_STACK_BYTES = 1 << 18  # Beyond it, scratch arrays come in few sizes, so that they are shared.
 Base: TypeAlias = int | ir.Value
 
 
@@ -98,7 +98,7 @@ class Frame:
 
     def scratch(self, code: Code, name: str, type_: ArrayType) -> Buffer:
         size = max(type_.bytes, 1)
-        if self.stack_bytes > EXACT_STACK_BYTES and (name, size) not in self._scratch:
+        if self.stack_bytes > tuning().exact_stack_bytes and (name, size) not in self._scratch:
             size = 1 << (size - 1).bit_length()
         if (name, size) not in self._scratch:
             place = Slice(Allocation(f"stack {name}", size), 0, size)

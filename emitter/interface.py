@@ -38,29 +38,6 @@ ARENA_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Target:
-    """The processor that code is made for."""
-
-    triple: str
-    cpu: str
-    features: str
-
-    @property
-    def vector_bytes(self) -> int:
-        enabled = self.features.split(",")
-        return 64 if "+avx512f" in enabled else 32 if "+avx" in enabled else 16
-
-    @property
-    def tuned_as(self) -> str:
-        """LLVM's model of Zen adds a second scheduler, which slows compiling and gains nothing."""
-        return "x86-64-v3" if self.cpu.startswith("znver") else self.cpu
-
-    @property
-    def vector_registers(self) -> int:
-        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
-
-
-@dataclass(frozen=True)
 class Argument:
     """One array of a parameter. It is written if it is a reference or is donated."""
 

@@ -13,17 +13,18 @@ from slicewise.buffers.slices import Slice
 from slicewise.emitter.code import Buffer
 from slicewise.emitter.dots import DotEmitter
 from slicewise.emitter.frames import Address, Frame, Memory
-from slicewise.emitter.interface import HOST, PARALLEL, HostSite, Target
+from slicewise.emitter.interface import HOST, PARALLEL, HostSite
 from slicewise.emitter.loops import NestEmitter
 from slicewise.emitter.registers import emit_straight_line
 from slicewise.emitter.routines import ROUTINES
 from slicewise.emitter.values import INDEX, INT32, POINTER, VOID, index
 from slicewise.emitter.work import code_size, kernel_op
 from slicewise.hlo.types import ArrayType, RefType
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import outputs, updated_operands
 from slicewise.passes.kernels import Kernel
 from slicewise.passes.kernels.nests import Nest
+from slicewise.passes.target import Target
 
 # LLVM's time grows faster than the size of a function. Only code in a loop gains from being inline.
 INLINE_WEIGHT = {True: 12_000, False: 1_500}
@@ -56,9 +57,9 @@ class Launcher:
 
     def launch(self, kernel: Kernel, operands: Sequence[Operand], in_a_loop: bool) -> list[Address]:
         """Returns the references that a host op gives back."""
-        if kernel.device is Device.HOST:
+        if kernel.device is KernelKind.HOST:
             return self._call_host(kernel, operands)
-        if kernel.device is Device.LOOPS:
+        if kernel.device is KernelKind.LOOPS:
             for nest in kernel.nests:
                 self._nest(nest, operands, code_size(kernel), in_a_loop)
         elif kernel.line is not None:

@@ -12,12 +12,12 @@ from llvmlite import ir
 from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.hints import loop_hints
-from slicewise.emitter.interface import Target
 from slicewise.emitter.scatters import emit_staged, is_worth_staging
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
 from slicewise.passes.kernels.affine import Variable
 from slicewise.passes.kernels.nests import Nest
 from slicewise.passes.kernels.peeling import pieces
+from slicewise.passes.target import Target
 
 TASK_TRIPS = 256  # A task has at least so many trips, and is cut at a multiple of any vector.
 TAILS_FROM = 64

@@ -17,9 +17,9 @@ from slicewise.hlo.types import PRED, ElementType
 from slicewise.passes.costs import OPCODE_COSTS
 from slicewise.passes.kernels.expressions import Expr
 from slicewise.passes.kernels.scalars import VECTOR_BYTES, Array
+from slicewise.passes.tuning import tuning
 
 Lanes = tuple[Expr, ...]
-EXPENSIVE = 4  # From this cost on, a step is packed densely whatever the shuffles.
 
 
 @dataclass(eq=False, slots=True)
@@ -106,7 +106,7 @@ class Packing:
         width = lanes_for(example.element, *(arg.element for arg in example.args))
         if width == 1:
             return []
-        is_expensive = OPCODE_COSTS[example.op] >= EXPENSIVE
+        is_expensive = OPCODE_COSTS[example.op] >= tuning().densely_packed_cost
         rows = [flat[start : start + length] for start, length in runs(step.shape, width)]
         by_rows = _pooled([], rows, members, width, is_expensive)
         as_asked = _pooled(sorted(asked, key=len, reverse=True), rows, members, width, is_expensive)

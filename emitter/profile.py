@@ -18,11 +18,11 @@ from llvmlite import ir
 
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.interface import Target
 from slicewise.emitter.program import ProgramEmitter
 from slicewise.emitter.scopes import DistinctNode
 from slicewise.emitter.values import VOID
 from slicewise.hlo.ir import Instruction
+from slicewise.passes.target import Target
 
 Rule = Callable[[ProgramEmitter, Instruction], None]
 Steps = Mapping[Instruction, int]  # A number for each launch and copy. Several may share one.

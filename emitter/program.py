@@ -14,7 +14,7 @@ from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Values
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory
-from slicewise.emitter.interface import ENTRY, Target
+from slicewise.emitter.interface import ENTRY
 from slicewise.emitter.launches import Launcher, Operand
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
@@ -22,14 +22,12 @@ from slicewise.emitter.values import BYTE, POINTER, index
 from slicewise.emitter.work import Work
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import PRED
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import inputs, outputs, passed
 from slicewise.passes.kernels.nests import is_blank
+from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 
-SPELLED_BYTES = 4096  # A larger constant is handed over at run time, not written into the IR.
-# Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
-# After so many loops with unknown trip counts, the counters of further ones are hidden from it.
-ANALYZED_LOOPS = 16
 POISON = 0xFF  # NaN in every float type.
 
 
@@ -43,7 +41,9 @@ class ProgramEmitter:
             for cell, place in plan.places.items()
             if cell.attrs.get("literal") is not None
         }
-        self.constants = {a: array for a, array in literals.items() if array.nbytes > SPELLED_BYTES}
+        self.constants = {
+            a: array for a, array in literals.items() if array.nbytes > tuning().spelled_bytes
+        }
         sizes = [op.array.bytes for op in self.program.roles] + [a.size for a in self.constants]
         table = Slice(Allocation("table", 8 * len(sizes)), 0, 8 * len(sizes))
         arguments = [op for op, role in self.program.roles.items() if role.kind == "argument"]
@@ -97,8 +97,8 @@ class ProgramEmitter:
         self.emit_entry()
         self.main.finish()
         self.annotator.attach(self.module, self.alias)
-        if self.target.tuned_as != self.target.cpu:
-            self.set_attribute("tune-cpu", self.target.tuned_as)
+        for name, value in self.target.function_attributes.items():
+            self.set_attribute(name, value)
 
     def set_attribute(self, name: str, value: str) -> None:
         """On every function of the program."""
@@ -174,7 +174,7 @@ class ProgramEmitter:
     def launch(self, op: Instruction) -> None:
         kernel, operands = self.program.kernel_of(op), [self.operand(each) for each in op.operands]
         self.returned[op] = self.launcher.launch(kernel, operands, self.loop_depth > 0)
-        if self.memory.is_checked and kernel.device is Device.LOOPS:
+        if self.memory.is_checked and kernel.device is KernelKind.LOOPS:
             first = len(kernel.computation.parameters)
             for result, cell in zip(outputs(kernel.computation), op.operands[first:], strict=True):
                 if is_blank(result):
@@ -213,7 +213,7 @@ class ProgramEmitter:
 
         is_open_ended, was_hiding = "trip_count" not in op.metadata, self.code.hides_counters
         self.open_ended_loops += is_open_ended
-        self.code.hides_counters = is_open_ended and self.open_ended_loops > ANALYZED_LOOPS
+        self.code.hides_counters = is_open_ended and self.open_ended_loops > tuning().analyzed_loops
         self.loop_depth += 1
         carried = [index(0), *(self._pointer(initial[k]) for k in moving)]
         self.returned[op] = state(self.code.loop_while(test, step, carried)[1:])

@@ -17,12 +17,12 @@ from slicewise.emitter.math.terms import intrinsic
 from slicewise.emitter.packs import Lanes, Pack, Packing, is_run, lanes_for, runs
 from slicewise.emitter.values import constant, lanes_of, register_type, zeros
 from slicewise.hlo.types import F32, F64, U8, ArrayType
-from slicewise.passes.costs import MATH_COST, OPCODE_COSTS, REGISTER_ELEMENTS
+from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
 from slicewise.passes.kernels.affine import Affine
 from slicewise.passes.kernels.expressions import Expr, closure, computed_in
 from slicewise.passes.kernels.scalars import Block, StraightLine
+from slicewise.passes.tuning import tuning
 
-INLINED_MATH = 32  # Calls in one kernel. More are not inlined, which would only slow the compiler.
 EXCHANGED_BYTES = 64
 _LIBM = {"power": "pow", "exponential": "exp", "log": "log", "sine": "sin", "cosine": "cos"}
 
@@ -75,7 +75,9 @@ def emit_straight_line(
     is_math = [expr for expr in live if OPCODE_COSTS.get(expr.op, 0) >= MATH_COST]
     calls = len({packing.place[expr][0] if expr in packing.place else expr for expr in is_math})
     in_pieces = {k for k in range(len(buffers)) if _is_kept_in_pieces(k, buffers, read_only)}
-    emitter = _Emitter(code, buffers, packing, in_pieces, not in_a_loop or calls > INLINED_MATH)
+    emitter = _Emitter(
+        code, buffers, packing, in_pieces, not in_a_loop or calls > tuning().inlined_math
+    )
     for expr in live:
         emitter.compute(expr)
     values = [(emitter.offset(at), emitter.exactly(lanes)) for _, at, lanes in stores]
@@ -95,7 +97,7 @@ def _stores(block: Block) -> list[tuple[Affine, Lanes]]:
 
 
 def _is_kept_in_pieces(number: int, buffers: Sequence[Buffer], read_only: Collection[int]) -> bool:
-    return number not in read_only and buffers[number].type.size <= REGISTER_ELEMENTS
+    return number not in read_only and buffers[number].type.size <= tuning().register_elements
 
 
 def _loaded_pieces(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from slicewise.buffers.program import Program, moves_of
 from slicewise.emitter.routines import routine_work
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.kernels import Kernel
 
 
@@ -17,7 +17,7 @@ def kernel_op(kernel: Kernel) -> Instruction:
 def code_size(kernel: Kernel) -> int:
     if kernel.line is not None:
         return len(kernel.computation.instructions) + sum(s.size for s in kernel.line.steps) // 2
-    if kernel.device is Device.LOOPS:
+    if kernel.device is KernelKind.LOOPS:
         return sum(40 + 3 * len(nest.expressions) for nest in kernel.nests)
     return 200
 
@@ -51,8 +51,8 @@ class Work:
         if op.opcode != "launch":
             return 0, True
         kernel = self.program.kernel_of(op)
-        if kernel.device in (Device.ROUTINE, Device.LIBRARY):
+        if kernel.device in (KernelKind.ROUTINE, KernelKind.LIBRARY):
             return routine_work(kernel_op(kernel)), True
-        if kernel.device is Device.HOST:
+        if kernel.device is KernelKind.HOST:
             return 10_000, True
         return sum(nest.work for nest in kernel.nests) or code_size(kernel), True

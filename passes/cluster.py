@@ -31,6 +31,7 @@ from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.passes.collector import collector_paused
 from slicewise.passes.outline import Outlined, outline_clusters
+from slicewise.passes.tuning import tuning
 
 __all__ = [
     "Cluster",
@@ -41,9 +42,6 @@ __all__ = [
     "find_clusters",
     "outline_clusters",
 ]
-
-# How many clusters among the earlier users of a value each user is tried with.
-SIBLINGS_TRIED = 8
 
 
 class Refusal(NamedTuple):
@@ -184,7 +182,7 @@ class _Engine:
         latest: dict[Cluster, Instruction] = {}
         for user in (op, *siblings):
             latest.setdefault(self.cluster_of[user], user)
-        by_device[device] = list(latest.values())[:SIBLINGS_TRIED]
+        by_device[device] = list(latest.values())[: tuning().siblings_tried]
 
     def _attempt(self, first: Instruction, second: Instruction) -> None:
         reason = self._merge_or_refuse(first, second, len(self.refused))

@@ -7,19 +7,16 @@ from enum import StrEnum
 
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 
-REGISTER_ELEMENTS = 128  # No larger array is taken apart into its elements.
-SELECTED_ELEMENTS = 4  # Up to here, an index from data picks among registers instead of memory.
-JOINED_PARTS = 256  # In one concatenation. LLVM's time grows much faster than their number.
-UNROLLED_REDUCE = 9
-UNROLLED_DOT = 4
 MATH_COST = 24  # Of an exponential, a logarithm or their like.
 PANEL_WIDTH_BYTES = 64
 PANEL_BYTES = 1 << 17  # The most stack that a dot uses for a strip of one operand.
 
 
-class Device(StrEnum):
-    """The places where an op can run."""
+class KernelKind(StrEnum):
+    """How a kernel is made into code."""
 
     REGISTERS = "registers"  # Inline, as straight-line code.
     LOOPS = "loops"  # Inline, as a loop nest.
@@ -63,6 +60,12 @@ def arithmetic_cost(op: Instruction) -> int:
     return OPCODE_COSTS.get(op.opcode, 0)
 
 
+def memory_cost(size: int, target: Target) -> int:
+    """The cost of a load or a store in an array of so many bytes. It doubles with each cache."""
+    second = target.second_cache_bytes
+    return 1 << sum(size > cache for cache in (target.first_cache_bytes, second, 4 * second))
+
+
 def summed_axes(op: Instruction) -> tuple[int, ...]:
     """The axes of its first operand that a reduce or a dot sums over."""
     return op.attrs["dimensions" if op.opcode == "reduce" else "lhs_contracting_dims"]
@@ -74,7 +77,9 @@ def summed_length(op: Instruction) -> int:
 
 def is_unrolled(op: Instruction) -> bool:
     """Whether a reduce or dot is so short that it is written out, and fuses like any other op."""
-    return summed_length(op) <= (UNROLLED_REDUCE if op.opcode == "reduce" else UNROLLED_DOT)
+    return summed_length(op) <= (
+        tuning().unrolled_reduce if op.opcode == "reduce" else tuning().unrolled_dot
+    )
 
 
 def updates_memory(op: Instruction) -> bool:
@@ -82,4 +87,4 @@ def updates_memory(op: Instruction) -> bool:
     if op.opcode != "dynamic-update-slice":
         return False
     is_static = all(start.opcode == "constant" for start in op.operands[2:])
-    return op.array.size > (REGISTER_ELEMENTS if is_static else SELECTED_ELEMENTS)
+    return op.array.size > (tuning().register_elements if is_static else tuning().selected_elements)

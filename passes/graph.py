@@ -16,9 +16,9 @@ from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import make
 from slicewise.hlo.types import ArrayType, TupleType, Type, type_of
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.flat import copy_of, element_of, tuple_of
 from slicewise.passes.names import Names
+from slicewise.passes.tuning import tuning
 
 Values = Sequence[Instruction]
 # These cost nothing to repeat, and passing them in would turn them into memory.
@@ -237,7 +237,7 @@ def _is_most_of_its_operand(value: Instruction) -> bool:
     is_kept_anyway = value.operands[0].opcode in ("parameter", "input")
     return (
         is_kept_anyway
-        and 2 * value.array.size >= value.operands[0].array.size > 2 * REGISTER_ELEMENTS
+        and 2 * value.array.size >= value.operands[0].array.size > 2 * tuning().register_elements
     )
 
 

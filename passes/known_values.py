@@ -14,8 +14,7 @@ from slicewise.hlo.errors import ConstraintError
 from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import Path, TupleType, Type
-
-MOST_TRIPS = 100_000
+from slicewise.passes.tuning import tuning
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,11 +127,13 @@ def _enter(frame: Frame, op: Instruction) -> Steps:
         branch = chosen_branch(op, (yield frame, op.operands[0], ()))
         return Frame(frame, [op.operands[1 + branch]]), op.called[branch].root
     state = op.operands[0]
-    for _ in range(MOST_TRIPS):
+    for _ in range(tuning().counted_trips):
         if not (yield Frame(frame, [state]), op.attrs["condition"].root, ()):
             return frame, state
         frame, state = Frame(frame, [state]), op.attrs["body"].root
-    raise ConstraintError(f"it depends on {op.name}, which runs for over {MOST_TRIPS:,} trips")
+    raise ConstraintError(
+        f"it depends on {op.name}, which runs for over {tuning().counted_trips:,} trips"
+    )
 
 
 def label(op: Instruction, path: Path) -> str:

@@ -10,12 +10,9 @@ from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ArrayType
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.flat import inputs, outputs
 from slicewise.passes.trip_counts import step_of
-
-MOST_TRIPS = 1 << 20  # Each trip's row is worked out.
-DEEPEST_INDEX = 8
+from slicewise.passes.tuning import tuning
 
 
 def overwritten_slots(
@@ -28,9 +25,9 @@ def overwritten_slots(
         for slot, (before, after) in enumerate(zip(inputs(body), outputs(body), strict=True))
         if after.opcode == "dynamic-update-slice"
         and after.operands[0] is before
-        and after.array.size > REGISTER_ELEMENTS
+        and after.array.size > tuning().register_elements
         and after.operands[1].shape == (1, *after.shape[1:])
-        and after.shape[0] <= trips <= MOST_TRIPS
+        and after.shape[0] <= trips <= tuning().listed_rows
     ]
     if not candidates:
         return []
@@ -52,7 +49,7 @@ def overwritten_slots(
             continue
         row, height = after.operands[2], after.shape[0]
         if (row, height) not in covers:
-            written = _on_every_trip(row, rows, trips, DEEPEST_INDEX)
+            written = _on_every_trip(row, rows, trips, tuning().deepest_index)
             covers[row, height] = written is not None and bool(
                 np.isin(np.arange(height), written).all()
             )

@@ -20,9 +20,7 @@ from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.ops import make
 from slicewise.hlo.types import ArrayType
-
-# How many ops one search of the graph may look at. It gives up by assuming the worst.
-_SEARCH_BUDGET = 64
+from slicewise.passes.tuning import tuning
 
 _ACCESSES = ("read-ref", "write-ref")
 
@@ -148,9 +146,13 @@ class _Block:
         sign = 1 if forwards else -1
         pending: list[tuple[int, Instruction]] = []
         seen: set[Instruction] = set()
-        for step in range(1, _SEARCH_BUDGET + 1):
+        for step in range(1, tuning().forwarding_search + 1):
             # Within the budget only the nearest neighbours can come up.
-            near = neighbours(op)[:_SEARCH_BUDGET] if forwards else neighbours(op)[-_SEARCH_BUDGET:]
+            near = (
+                neighbours(op)[: tuning().forwarding_search]
+                if forwards
+                else neighbours(op)[-tuning().forwarding_search :]
+            )
             for each in near:
                 if each not in seen:
                     seen.add(each)
@@ -158,7 +160,7 @@ class _Block:
             if not pending:
                 return
             _, op = heappop(pending)
-            yield op, step == _SEARCH_BUDGET
+            yield op, step == tuning().forwarding_search
 
 
 class _Edit:

@@ -8,8 +8,7 @@ from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.passes.costs import is_unrolled
 from slicewise.passes.flat import STRUCTURE, updated_operands
-
-SEARCHED_OPS = 400
+from slicewise.passes.tuning import tuning
 
 
 def static_starts(
@@ -48,7 +47,7 @@ def reads_its_target_elsewhere(
     targets = {without_reshapes(target) for target in update.operands[:count]}
     pending = [(operand, update.opcode != "scatter") for operand in update.operands[count:]]
     seen = set(pending)
-    while pending and len(seen) < SEARCHED_OPS:
+    while pending and len(seen) < tuning().hazard_search:
         op, is_aligned = pending.pop()
         if op in targets:
             return True

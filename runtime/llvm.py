@@ -14,7 +14,7 @@ from functools import cache
 
 from llvmlite import binding
 
-from slicewise.emitter.interface import Target
+from slicewise.passes.target import Target
 
 # llvmlite runs one call at a time anyway. Holding this across `fork` keeps a child from
 # inheriting llvmlite's lock from a thread that it does not have.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import subprocess
 import sys
 
-from slicewise.emitter.interface import Target
 from slicewise.hlo.errors import ArgumentError
+from slicewise.passes.target import Target
 from slicewise.runtime.llvm import host_target
 
 # llvmlite cannot list a processor's features, so this shows which registers it adds vectors in.

@@ -11,10 +11,10 @@ from slicewise.buffers.program import base_of, is_small, moves_of
 from slicewise.hlo.ir import Instruction, Module
 from slicewise.hlo.types import TokenType, leaves
 from slicewise.passes.cluster import Refusal
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.flat import result_arrays
 from slicewise.passes.known_values import label
 from slicewise.passes.specialize import ArgumentConstraints
+from slicewise.passes.tuning import tuning
 from slicewise.report.labels import Labels
 from slicewise.report.steps import Step
 
@@ -109,7 +109,7 @@ def unfused(refusals: Sequence[Refusal], labels: Labels) -> list[Unfused]:
             continue
         array = max(result_arrays(producer), key=lambda each: each.bytes)
         is_by_choice = "polic" in reason or "placed on" in reason
-        if array.size <= REGISTER_ELEMENTS and not is_by_choice:
+        if array.size <= tuning().register_elements and not is_by_choice:
             continue
         entry = Unfused(
             labels.name(producer.name), [], str(array), array.bytes, _plain(reason, labels)

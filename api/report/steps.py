@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from slicewise.buffers.program import Program, base_of, is_small, moves_of
 from slicewise.emitter.work import kernel_op
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import CONTROL_FLOW, outputs
 from slicewise.report.labels import Labels, Origin, origin_of, size_text
 from slicewise.report.listings import Code
 
 _KINDS = {
-    Device.REGISTERS: "straight-line",
-    Device.LOOPS: "loop nest",
-    Device.ROUTINE: "routine",
-    Device.LIBRARY: "library call",
-    Device.HOST: "Python call",
+    KernelKind.REGISTERS: "straight-line",
+    KernelKind.LOOPS: "loop nest",
+    KernelKind.ROUTINE: "routine",
+    KernelKind.LIBRARY: "library call",
+    KernelKind.HOST: "Python call",
 }
 COPY, SMALL_COPY = "copy", "small copy"
 _NOT_WORK = ("parameter", "tuple", "get-tuple-element", "constant")
@@ -77,7 +77,7 @@ def _kernel(launch: Instruction, number: int, inside: list[str], labels: Labels)
     names = labels.distinct(ops)
     work = [op for op in ops if op.opcode not in _NOT_WORK]
     results = outputs(kernel.computation)
-    if kernel.device in (Device.REGISTERS, Device.LOOPS):
+    if kernel.device in (KernelKind.REGISTERS, KernelKind.LOOPS):
         opcodes = list(dict.fromkeys(op.opcode for op in reversed(work))) or ["constant"]
         what = ", ".join(opcodes[:3]) + (", …" if len(opcodes) > 3 else "")
         what = f"{len(work):,} ops: {what}" if len(work) > 1 else what

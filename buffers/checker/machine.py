@@ -26,8 +26,8 @@ from slicewise.hlo.errors import CheckError
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.signatures import UNLABELLED, WILDCARD
 from slicewise.hlo.types import RefType
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.flat import outputs, passed
+from slicewise.passes.tuning import tuning
 
 if TYPE_CHECKING:
     from slicewise.buffers.program import Program
@@ -255,7 +255,7 @@ class Machine:
         targets = self._writable(op, places[:count])
         sources = [self.effects.really(place) for place in places[count:]]
         # Large arrays move a piece at a time, which is right only where pieces line up.
-        is_piecewise = op.operands[0].array.size > REGISTER_ELEMENTS
+        is_piecewise = op.operands[0].array.size > tuning().register_elements
         for target, source in product(targets, sources) if is_piecewise else ():
             if target.size != source.size or (target != source and target.meets(source)):
                 raise CheckError(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from slicewise.hlo.ir import Instruction
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.kernels import Kernel
 from slicewise.passes.kernels.affine import Affine, Atom, Computed, Quotient
 from slicewise.passes.kernels.expressions import Expr
@@ -35,10 +35,10 @@ def updated_inputs(kernel: Kernel) -> dict[int, int]:
 
 def hazard(kernel: Kernel, input_: int, output: int, shift: int) -> str | None:
     """What goes wrong if the input starts `shift` bytes after the output, and they overlap."""
-    if kernel.device is Device.REGISTERS:
+    if kernel.device is KernelKind.REGISTERS:
         return None  # Everything is loaded before anything is stored.
     parameters = kernel.computation.parameters
-    if kernel.device is not Device.LOOPS:
+    if kernel.device is not KernelKind.LOOPS:
         is_own = not shift and updated_inputs(kernel).get(output) == input_
         if is_own and _is_only_updated(kernel, parameters[input_]):
             return None

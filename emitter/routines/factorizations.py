@@ -22,8 +22,7 @@ from slicewise.emitter.routines.loops import (
 )
 from slicewise.emitter.values import INT32, constant, index, register_type
 from slicewise.hlo.ir import Instruction
-
-SOLVE_BYTES = 256  # Of each row of a wide right-hand side, solved at a time.
+from slicewise.passes.tuning import tuning
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ def triangular_solve(
     """Substitution on the left. `lower` describes the matrix after it is `transposed`."""
     options = op.attrs["options"]
     batch, size, width = results[0].type.shape
-    lanes = min(width, SOLVE_BYTES // results[0].type.element.bytes)
+    lanes = min(width, tuning().solve_bytes // results[0].type.element.bytes)
     first, stop, step = (0, size, 1) if options["lower"] else (size - 1, -1, -1)
 
     def solve(member: ir.Value) -> None:

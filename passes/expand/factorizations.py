@@ -11,14 +11,11 @@ from slicewise.hlo.types import BF16, F16, F32, S32, ArrayType
 from slicewise.passes.expand import library, unrolled
 from slicewise.passes.expand.arrays import Array, Graph, Results, where
 from slicewise.passes.expand.library import Read, Updated, Written
+from slicewise.passes.tuning import tuning
 
 # The longest side of a matrix that becomes plain ops: in registers, and in a large batch. Past
 # the second, vectorizing the batch costs far more to compile than a loop routine, and gains little.
 UNROLLED_CHOLESKY, UNROLLED_LU, UNROLLED_SOLVE = (8, 3), (4, 4), (8, 4)
-# The longest side of a matrix that gets a loop routine.
-LOOPED_FACTORIZATION, LOOPED_SOLVE = 32, 48
-IN_REGISTERS = 100  # Elements of an array that is not worth a loop.
-VECTOR_BATCH = 16  # Matrices that it takes to fill vectors across the batch.
 
 
 def as_batch(array: Array, rank: int = 2) -> Array:
@@ -53,9 +50,9 @@ def triangular_solve(graph: Graph, matrix: Array, right: Array) -> Results:
 
 def _unrolls(limits: tuple[int, int], matrix: Array, *others: Array) -> bool:
     batch, *sides = matrix.shape
-    if all(each.type.size <= IN_REGISTERS for each in (matrix, *others)):
+    if all(each.type.size <= tuning().unrolled_matrix_elements for each in (matrix, *others)):
         return max(sides) <= limits[0]
-    return batch >= VECTOR_BATCH and max(sides) <= limits[1]
+    return batch >= tuning().vector_batch and max(sides) <= limits[1]
 
 
 def _loops(limit: int, matrix: Array) -> bool:
@@ -68,7 +65,7 @@ def potrf(matrix: Array, lower: bool) -> list[Array]:
     if _unrolls(UNROLLED_CHOLESKY, matrix):
         factor, info = unrolled.cholesky(matrix.transpose((1, 2, 0) if lower else (2, 1, 0)))
         return [factor.transpose((2, 0, 1) if lower else (2, 1, 0)), info]
-    if _loops(LOOPED_FACTORIZATION, matrix):
+    if _loops(tuning().looped_factorization, matrix):
         upper = matrix.transposed if lower else matrix
         types = [upper.type, ArrayType(S32, (batch,))]
         factor, info = matrix.graph.routine("cholesky", [upper], types, in_place=[(0, 0)])
@@ -85,7 +82,7 @@ def getrf(matrix: Array) -> list[Array]:
     if _unrolls(UNROLLED_LU, matrix):
         factors, pivots, info = unrolled.lu(matrix.move_axis(0, -1))
         return [factors.move_axis(-1, 0), pivots.transposed, info]
-    if _loops(LOOPED_FACTORIZATION, matrix):
+    if _loops(tuning().looped_factorization, matrix):
         types = [matrix.type, ArrayType(S32, (batch, steps)), ArrayType(S32, (batch,))]
         return matrix.graph.routine("lu", [matrix], types, in_place=[(0, 0)])
     factors, pivots, info = library.call(
@@ -103,7 +100,7 @@ def getrf(matrix: Array) -> list[Array]:
 def trsm(matrix: Array, right: Array, left: bool, lower: bool, form: str, unit: bool) -> Array:
     """Solve `op(matrix) @ x = right` or `x @ op(matrix) = right`. `form` is op's letter in BLAS."""
     unrolls = _unrolls(UNROLLED_SOLVE, matrix, right)
-    if not unrolls and not _loops(LOOPED_SOLVE, matrix):
+    if not unrolls and not _loops(tuning().looped_solve, matrix):
         # Read in column-major order, every array is its transpose: the side and the triangle flip.
         letters = "R" if left else "L", "U" if lower else "L", form, "U" if unit else "N"
         _, height, width = right.shape

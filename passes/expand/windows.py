@@ -8,9 +8,8 @@ from slicewise.hlo.ir import Computation, Instruction, WindowDim
 from slicewise.hlo.reducers import combiners, float_sums
 from slicewise.hlo.types import PRED, S32, S64, ArrayType, ElementType
 from slicewise.passes.expand.arrays import Array, Graph, Results, inverse, where
+from slicewise.passes.tuning import tuning
 
-# A cumulative reduction with no more steps than this when taken literally stays in registers.
-LITERAL_SCAN_STEPS = 100
 PLAIN_SCAN_LENGTH = 16  # So few additions in a row lose at most 8 epsilons.
 
 
@@ -89,7 +88,9 @@ def _cumulative_axis(window: Sequence[WindowDim], shape: Sequence[int]) -> int |
 
 
 def _repays_a_scan(array: Array, axis: int) -> bool:
-    return array.shape[axis] > 2 and array.type.size * array.shape[axis] > LITERAL_SCAN_STEPS
+    return (
+        array.shape[axis] > 2 and array.type.size * array.shape[axis] > tuning().literal_scan_steps
+    )
 
 
 def select_and_scatter(graph: Graph, operand: Array, source: Array, initial: Array) -> Results:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 from slicewise.analysis.constraints import Cluster, Constraints, Filter, Policy, PolicySet
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.passes.cluster import Refusal, find_clusters, outline_clusters
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import CONTROL_FLOW
 from slicewise.passes.fusion.devices import assign_devices
 from slicewise.passes.fusion.order import Arranger, with_own_fills
 from slicewise.passes.fusion.policy import NestFusion, ProducerFusion
 from slicewise.passes.fusion.storage import plan_storage
 from slicewise.passes.names import Names
+from slicewise.passes.target import Target
 
 __all__ = ["Fused", "fuse"]
 
@@ -26,16 +27,22 @@ class Fused:
 
 
 def fuse(
-    module: Module, names: Names, policies: Iterable[Policy] = (), filter: Filter | None = None
+    module: Module,
+    names: Names,
+    target: Target,
+    policies: Iterable[Policy] = (),
+    filter: Filter | None = None,
 ) -> Fused:
     """The user's policies and filter narrow fusion: an op that they refuse is a kernel alone."""
-    fusion = _Fusion(names, PolicySet(policies), filter)
+    fusion = _Fusion(names, target, PolicySet(policies), filter)
     return Fused(replace(module, entry=fusion.run(module.entry, False)), fusion.refusals)
 
 
 class _Fusion:
-    def __init__(self, names: Names, policies: PolicySet, filter: Filter | None) -> None:
-        self.names, self.policies, self.filter = names, policies, filter
+    def __init__(
+        self, names: Names, target: Target, policies: PolicySet, filter: Filter | None
+    ) -> None:
+        self.names, self.target, self.policies, self.filter = names, target, policies, filter
         self.refusals: list[Refusal] = []
 
     def run(self, computation: Computation, in_a_loop: bool) -> Computation:
@@ -48,7 +55,7 @@ class _Fusion:
         computation = with_own_fills(computation, self.names)
         devices = assign_devices(computation, in_a_loop)
         refused = {op for op in devices if not self._accepts(op)}
-        storage = plan_storage(computation, devices, refused)
+        storage = plan_storage(computation, devices, refused, self.target)
         arrangement = Arranger(computation, devices, storage, refused).arrange()
 
         ordered = arrangement.computation
@@ -56,7 +63,7 @@ class _Fusion:
         placements = {op: self._placement(op) for op in arrangement.devices}
         producers = ProducerFusion(arrangement, reasons, placements)
         clustering = find_clusters(ordered, self._with_vetoes(producers))
-        if sum(cluster.device is Device.LOOPS for cluster in clustering.clusters) > 1:
+        if sum(cluster.device is KernelKind.LOOPS for cluster in clustering.clusters) > 1:
             nests = NestFusion(arrangement, reasons, placements)
             nests.prepare(clustering.clusters, {op.name for op in refused})
             clustering = find_clusters(ordered, self._with_vetoes(nests), start_from=clustering)

@@ -4,39 +4,37 @@ from __future__ import annotations
 
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import (
-    REGISTER_ELEMENTS,
-    SELECTED_ELEMENTS,
-    Device,
-    arithmetic_cost,
-    updates_memory,
-)
+from slicewise.passes.costs import KernelKind, arithmetic_cost, updates_memory
 from slicewise.passes.flat import CONTROL_FLOW, result_arrays
+from slicewise.passes.tuning import tuning
 
-# Scalar operations in one computation. Compile time grows with them, and only a loop repays it.
-BUDGET_IN_A_LOOP = 16_000
-BUDGET_ONCE = 5_000
 _NOT_COMPUTED = {"parameter", "tuple", "view-ref", *CONTROL_FLOW, *EFFECTFUL_OPCODES}
 _PICKS = ("slice", "dynamic-slice", "gather")
 
 
-def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instruction, Device]:
+def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instruction, KernelKind]:
     """Small arrays go to registers, and "small" is as large as the budget allows."""
-    devices: dict[Instruction, Device] = {}
+    devices: dict[Instruction, KernelKind] = {}
     demands: dict[Instruction, tuple[int, int]] = {}
     for op in computation.instructions:
         if op.opcode == "routine":
-            devices[op] = Device.LIBRARY if op.attrs["library"] else Device.ROUTINE
+            devices[op] = KernelKind.LIBRARY if op.attrs["library"] else KernelKind.ROUTINE
         elif op.opcode not in _NOT_COMPUTED and op.opcode != "get-tuple-element":
             demands[op] = register_demand(op)
-    limit, budget = REGISTER_ELEMENTS, BUDGET_IN_A_LOOP if in_a_loop else BUDGET_ONCE
-    while limit > SELECTED_ELEMENTS:
+    limit, budget = (
+        tuning().register_elements,
+        tuning().scalar_budget_in_a_loop if in_a_loop else tuning().scalar_budget_once,
+    )
+    while limit > tuning().selected_elements:
         # Tiny arrays are spared: a loop over one costs more to compile than its elements do.
-        if sum(n for size, n in demands.values() if SELECTED_ELEMENTS < size <= limit) <= budget:
+        if (
+            sum(n for size, n in demands.values() if tuning().selected_elements < size <= limit)
+            <= budget
+        ):
             break
         limit //= 2
     for op, (size, _) in demands.items():
-        devices[op] = Device.REGISTERS if size <= limit else Device.LOOPS
+        devices[op] = KernelKind.REGISTERS if size <= limit else KernelKind.LOOPS
     for op in computation.instructions:
         if op.opcode == "get-tuple-element" and op.operands[0] in devices:
             devices[op] = devices[op.operands[0]]
@@ -46,7 +44,7 @@ def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instructio
 def register_demand(op: Instruction) -> tuple[int, int]:
     """The largest array that the op would hold in registers, and its scalar operations."""
     if op.opcode == "scatter":
-        return REGISTER_ELEMENTS + 1, 0
+        return tuning().register_elements + 1, 0
     if updates_memory(op):
         return op.operands[1].array.size, op.operands[1].array.size
     held = op.operands
@@ -70,7 +68,7 @@ def reads_from_memory(op: Instruction, position: int) -> bool:
     if position > 0:
         return False
     if op.opcode == "dynamic-slice":
-        return operand.array.size > SELECTED_ELEMENTS
+        return operand.array.size > tuning().selected_elements
     if op.opcode == "gather" and op.operands[1].opcode != "constant":
-        return operand.array.size > SELECTED_ELEMENTS
+        return operand.array.size > tuning().selected_elements
     return updates_memory(op)

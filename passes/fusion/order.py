@@ -14,7 +14,7 @@ from heapq import heappop, heappush
 
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import SELECTED_ELEMENTS, Device, updates_memory
+from slicewise.passes.costs import KernelKind, updates_memory
 from slicewise.passes.flat import (
     CONTROL_FLOW,
     copy_of,
@@ -27,18 +27,16 @@ from slicewise.passes.flat import (
 from slicewise.passes.fusion.devices import reads_from_memory, register_demand
 from slicewise.passes.fusion.storage import Storage
 from slicewise.passes.names import Names
+from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import without_reshapes
 
-PHASE_OPERATIONS = 6_000  # LLVM's time grows faster than the size of a basic block.
-PHASE_OPS = 2_000
-AWAITED_READERS = 32
 _MADE_FROM_NOTHING = ("constant", "iota", "broadcast")
 
 
 @dataclass
 class Arrangement:
     computation: Computation
-    devices: dict[Instruction, Device]
+    devices: dict[Instruction, KernelKind]
     groups: dict[Instruction, Hashable]  # Equal for ops that should share a kernel.
     epochs: dict[Instruction, int]  # How many ops before it may update memory in place.
 
@@ -80,7 +78,7 @@ class Arranger:
     def __init__(
         self,
         computation: Computation,
-        devices: Mapping[Instruction, Device],
+        devices: Mapping[Instruction, KernelKind],
         storage: Storage,
         refused: set[Instruction],
     ) -> None:
@@ -90,7 +88,7 @@ class Arranger:
             for op, device in devices.items()
             if op not in storage.views and op.opcode != "constant"
         }
-        self.in_registers = {op for op, device in devices.items() if device is Device.REGISTERS}
+        self.in_registers = {op for op, device in devices.items() if device is KernelKind.REGISTERS}
         self.position = {op: k for k, op in enumerate(computation.instructions)}
         self.new: dict[Instruction, Instruction] = {}
         self.copies: dict[tuple[Hashable, Instruction], Instruction] = {}
@@ -108,15 +106,15 @@ class Arranger:
         self.result.computation.root = self.new[self.computation.root]
         return self.result
 
-    def _repeats(self, user: Instruction, position: int, device: Device | None) -> bool:
+    def _repeats(self, user: Instruction, position: int, device: KernelKind | None) -> bool:
         """Whether the user computes this operand for itself."""
         operand = user.operands[position]
         if operand.opcode != "constant" and (user in self.refused or operand in self.refused):
             return False
-        if device is Device.REGISTERS:
+        if device is KernelKind.REGISTERS:
             is_cheap = operand.opcode in _MADE_FROM_NOTHING and operand in self.in_registers
             return is_cheap and not reads_from_memory(user, position)
-        if device is Device.LOOPS and position >= len(updated_operands(user)):
+        if device is KernelKind.LOOPS and position >= len(updated_operands(user)):
             if operand.opcode == "constant":
                 return operand.array.size == 1
             return operand in self.storage.fused or operand.opcode in _MADE_FROM_NOTHING
@@ -164,7 +162,7 @@ class Arranger:
                 readers[value].append(unit)
         for unit in units:
             for target in map(without_reshapes, _overwritten(unit.op)):
-                if len(readers[target]) <= AWAITED_READERS:
+                if len(readers[target]) <= tuning().awaited_readers:
                     for reader in readers[target]:
                         if reader is not unit:
                             reader.would_follow.append(unit)
@@ -178,7 +176,7 @@ class Arranger:
 
         def offer(unit: _Unit) -> None:
             if unit.waits_for == 0 and not unit.is_placed:
-                is_scalar = self.devices.get(unit.op) is Device.REGISTERS
+                is_scalar = self.devices.get(unit.op) is KernelKind.REGISTERS
                 queue = hesitant if unit.would_wait_for > 0 else registers if is_scalar else others
                 heappush(queue, unit.position)
 
@@ -206,7 +204,11 @@ class Arranger:
                 release(unit)
             made: set[Instruction] = set()
             phase, operations, postponed = object(), 0, []
-            while registers and operations < PHASE_OPERATIONS and len(made) < PHASE_OPS:
+            while (
+                registers
+                and operations < tuning().phase_operations
+                and len(made) < tuning().phase_ops
+            ):
                 unit = at[heappop(registers)]
                 op = unit.op
                 if any(o in made and reads_from_memory(op, k) for k, o in enumerate(op.operands)):
@@ -235,10 +237,10 @@ class Arranger:
             self._append(each, device, group)
         self.epoch += bool(_overwritten(op))
 
-    def _append(self, op: Instruction, device: Device | None, group: Hashable) -> None:
+    def _append(self, op: Instruction, device: KernelKind | None, group: Hashable) -> None:
         self.new[op] = self._copy(op, device, group)
 
-    def _copy(self, op: Instruction, device: Device | None, group: Hashable) -> Instruction:
+    def _copy(self, op: Instruction, device: KernelKind | None, group: Hashable) -> Instruction:
         operands = [
             self.copies[group, operand] if self._repeats(op, k, device) else self.new[operand]
             for k, operand in enumerate(op.operands)
@@ -264,4 +266,4 @@ def _overwritten(op: Instruction) -> list[Instruction]:
     else:
         changed = list(passed(op))
     results = set(result_arrays(op))
-    return [v for v in changed if v.type in results and v.array.size > SELECTED_ELEMENTS]
+    return [v for v in changed if v.type in results and v.array.size > tuning().selected_elements]

@@ -9,12 +9,10 @@ from slicewise.analysis.constraints import Cluster, Constraints, Policy
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ArrayType
-from slicewise.passes.costs import REGISTER_ELEMENTS, Device, is_unrolled
+from slicewise.passes.costs import KernelKind, is_unrolled
 from slicewise.passes.fusion.order import Arrangement
-from slicewise.passes.fusion.storage import NEST_OPS
 from slicewise.passes.kernels.nests import iteration_space, producer_of
-
-NEST_ARRAYS = 24  # More streams than this defeat the prefetcher and the registers.
+from slicewise.passes.tuning import tuning
 
 
 class ProducerFusion(Policy):
@@ -47,7 +45,7 @@ class ProducerFusion(Policy):
         return self.objection(earlier, later)
 
     def objection(self, earlier: Cluster, later: Cluster) -> str | None:
-        if earlier.device is Device.REGISTERS:
+        if earlier.device is KernelKind.REGISTERS:
             return "a loop, a large op or an access by address has to run between them"
         name = earlier.last.name
         if reason := self.stored_because.get(name):
@@ -73,11 +71,11 @@ class NestFusion(ProducerFusion):
         self.nests = {
             cluster: self._describe(cluster, users, cluster.last.name in refused)
             for cluster in clusters
-            if cluster.device is Device.LOOPS
+            if cluster.device is KernelKind.LOOPS
         }
 
     def joins_users_of(self, value: Instruction) -> bool:
-        return isinstance(value.type, ArrayType) and value.type.size > REGISTER_ELEMENTS
+        return isinstance(value.type, ArrayType) and value.type.size > tuning().register_elements
 
     def objection(self, earlier: Cluster, later: Cluster) -> str | None:
         if earlier not in self.nests:
@@ -95,8 +93,8 @@ class NestFusion(ProducerFusion):
             return "they reduce different axes"
         if first.epoch != second.epoch:
             return "an update in place, a loop or a branch runs between them"
-        too_long = len(earlier.members) + len(later.members) > NEST_OPS
-        if too_long or len(first.arrays | second.arrays) > NEST_ARRAYS:
+        too_long = len(earlier.members) + len(later.members) > tuning().nest_ops
+        if too_long or len(first.arrays | second.arrays) > tuning().nest_arrays:
             return "one loop for both would be too large"
         return None
 

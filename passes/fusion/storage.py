@@ -15,20 +15,20 @@ from typing import NamedTuple
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import TupleType
-from slicewise.passes.costs import JOINED_PARTS, Device, arithmetic_cost, is_unrolled, summed_length
+from slicewise.passes.costs import (
+    KernelKind,
+    arithmetic_cost,
+    is_unrolled,
+    memory_cost,
+    summed_length,
+)
 from slicewise.passes.flat import CONTROL_FLOW, passed, updated_operands
 from slicewise.passes.kernels.elements import VIEWS
 from slicewise.passes.kernels.nests import iteration_space
+from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import reads_its_target_elsewhere, without_reshapes
 
-NEST_OPS = 256  # LLVM's time grows faster than the size of a loop body.
-CHOICE_OPS = 16  # What a pad or a concatenation counts as.
-COPIES_IN_A_NEST = 32
-NESTED_STEPS = 32  # Tests and divisions inside one another, which the emitter follows by recursion.
-DIVISION_STEPS = 4  # What a reshape counts as. LLVM's time is exponential in nested divisions.
-CHEAP = 4
-# Up to so many bytes, a load or a store costs so many additions.
-MEMORY_COSTS = ((1 << 15, 1.0), (1 << 19, 2.0), (1 << 21, 4.0), (math.inf, 8.0))
 _FREE = {*VIEWS, "dynamic-slice", "iota"}
 
 
@@ -51,20 +51,24 @@ class Storage:
 
 
 def plan_storage(
-    computation: Computation, devices: Mapping[Instruction, Device], refused: set[Instruction]
+    computation: Computation,
+    devices: Mapping[Instruction, KernelKind],
+    refused: set[Instruction],
+    target: Target,
 ) -> Storage:
-    return _Planner(computation, devices, refused).plan()
+    return _Planner(computation, devices, refused, target).plan()
 
 
 class _Planner:
     def __init__(
         self,
         computation: Computation,
-        devices: Mapping[Instruction, Device],
+        devices: Mapping[Instruction, KernelKind],
         refused: set[Instruction],
+        target: Target,
     ) -> None:
-        self.ops, self.refused = computation.instructions, refused
-        self.looped = {op for op, device in devices.items() if device is Device.LOOPS}
+        self.ops, self.refused, self.target = computation.instructions, refused, target
+        self.looped = {op for op, device in devices.items() if device is KernelKind.LOOPS}
         self.position = {op: position for position, op in enumerate(self.ops)}
         self.storage = Storage()
         self.places: dict[Instruction, dict[Place, Load]] = {op: {} for op in self.looped}
@@ -77,8 +81,8 @@ class _Planner:
         self.updater: dict[Instruction, Instruction] = {}
         for op in self.ops:
             targets = [op.operands[k] for k, _ in updated_operands(op)]
-            for target in passed(op) if op.opcode in CONTROL_FLOW else targets:
-                self.updater[without_reshapes(target)] = op
+            for updated in passed(op) if op.opcode in CONTROL_FLOW else targets:
+                self.updater[without_reshapes(updated)] = op
 
     def _recomputation_costs(self, computation: Computation) -> dict[Instruction, float]:
         users = computation.users()
@@ -87,7 +91,11 @@ class _Planner:
         def cost_of(operand: Instruction) -> float:
             if operand not in costs:
                 return 1 if operand.shape else 0
-            return costs[operand] if len(users[operand]) == 1 or costs[operand] <= CHEAP else 1
+            return (
+                costs[operand]
+                if len(users[operand]) == 1 or costs[operand] <= tuning().cheap_cost
+                else 1
+            )
 
         for op in self.ops:
             if op in self.looped and op.opcode != "get-tuple-element" and not _is_root(op):
@@ -139,7 +147,7 @@ class _Planner:
             return None
         if op in self.before_update:
             return f"it reads elements that {self.before_update[op].name} overwrites"
-        if op.opcode == "concatenate" and len(op.operands) >= JOINED_PARTS:
+        if op.opcode == "concatenate" and len(op.operands) >= tuning().joined_parts:
             return "it has as many parts as one loop can take"
         if op.opcode == "constant":
             return "it is a table of constants"
@@ -152,15 +160,15 @@ class _Planner:
         for place, load in places.items():
             copies[place.root] += load.copies
         for root, count in copies.items():
-            if count > COPIES_IN_A_NEST or self.nest_ops[root] > NEST_OPS:
+            if count > tuning().copies_in_a_nest or self.nest_ops[root] > tuning().nest_ops:
                 return f"the loop of {root.name} is large enough"
         for place, load in places.items():
-            if load.depth and load.depth + _nested_steps(op) > NESTED_STEPS:
+            if load.depth and load.depth + _nested_steps(op) > tuning().nested_steps:
                 return f"the indices in the loop of {place.root.name} are involved enough"
         if late := self._late_read(op, places):
             return f"it has to read its operand before {late.name} updates that in place"
         uses = sum(load.evaluations for load in places.values()) / max(op.array.size, 1)
-        memory = next(cost for size, cost in MEMORY_COSTS if op.array.bytes <= size)
+        memory = memory_cost(op.array.bytes, self.target)
         if op.opcode not in _FREE and uses == math.inf:
             return "a dot reads each of its elements many times"
         if op.opcode not in _FREE and (uses - 1) * self.costs[op] > memory * 3 + min(uses, 4):
@@ -225,7 +233,7 @@ def _is_root(op: Instruction) -> bool:
 
 
 def _weight(op: Instruction) -> int:
-    return CHOICE_OPS if op.opcode in ("pad", "concatenate") else 1
+    return tuning().choice_ops if op.opcode in ("pad", "concatenate") else 1
 
 
 def _nested_steps(op: Instruction) -> int:
@@ -236,7 +244,7 @@ def _nested_steps(op: Instruction) -> int:
         return (len(op.operands) - 1).bit_length()
     if op.opcode == "reshape":
         before, after = ([n for n in each.shape if n != 1] for each in (op.operands[0], op))
-        return DIVISION_STEPS if before != after else 0
+        return tuning().division_steps if before != after else 0
     return 0
 
 

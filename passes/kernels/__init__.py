@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from slicewise.hlo.ir import Computation
-from slicewise.passes.costs import Device
+from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import outputs, updated_operands
 from slicewise.passes.kernels.expressions import closure
 from slicewise.passes.kernels.loop_order import arranged
@@ -19,7 +19,7 @@ Pair = tuple[int, int]  # The position of an input, and that of an output.
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    device: Device
+    device: KernelKind
     computation: Computation
     # Outputs that have to hold a copy of an input when the kernel starts, or be that input.
     updates: Sequence[Pair] = ()
@@ -32,9 +32,9 @@ class Kernel:
         return self.line is not None or (input_, output) in self._safe
 
 
-def lower_kernel(computation: Computation, device: Device) -> Kernel:
+def lower_kernel(computation: Computation, device: KernelKind) -> Kernel:
     count = len(computation.parameters)
-    if device is Device.REGISTERS:
+    if device is KernelKind.REGISTERS:
         line = straight_line(computation)
         updates = [(b.target, b.buffer - count) for b in line.blocks if b.target is not None]
         return Kernel(device, computation, updates, line=line)
@@ -45,7 +45,7 @@ def lower_kernel(computation: Computation, device: Device) -> Kernel:
         for operand, position in updated_operands(op)
         if position == result.attrs.get("index", 0)
     ]
-    if device is not Device.LOOPS:
+    if device is not KernelKind.LOOPS:
         # An operand that is passed twice is still read while its other copy is updated.
         uses = Counter(
             x.attrs.get("number") for op in computation.instructions for x in op.operands

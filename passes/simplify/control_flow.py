@@ -19,10 +19,7 @@ from slicewise.passes.overwritten_state import overwritten_slots
 from slicewise.passes.simplify.literals import integer_of, uniform_value
 from slicewise.passes.simplify.values import SimplifyingGraph, key_of_attribute
 from slicewise.passes.trip_counts import trip_count
-
-UNROLLED_OPS = 600  # In all the trips of a loop together.
-SMALL_ELEMENTS = 64
-SPECULATED_COST = 48  # Cheaper than a mispredicted branch.
+from slicewise.passes.tuning import tuning
 
 Known = Sequence[Instruction | None]  # None for a value that is dead.
 
@@ -136,12 +133,15 @@ class Replay:
             return False
         work = [op for op in loop.attrs["body"].instructions if op.opcode not in STRUCTURE]
         if trips <= 1 or self.inside_scalar_function:
-            return trips * len(work) <= 100 * UNROLLED_OPS
+            return trips * len(work) <= 100 * tuning().unrolled_loop_ops
         if not self.graph.is_in_a_loop:
             return False  # Code that runs once does not repay the time to compile it.
         if not self.unroll or any(op.opcode in CONTROL_FLOW or not _is_small(op) for op in work):
             return False
-        return trips * sum(op.opcode not in ("constant", "reshape") for op in work) <= UNROLLED_OPS
+        return (
+            trips * sum(op.opcode not in ("constant", "reshape") for op in work)
+            <= tuning().unrolled_loop_ops
+        )
 
     def _branch(self, op: Instruction, selector: Instruction, given: Known) -> Known:
         wanted = self._live_results(op)
@@ -160,7 +160,9 @@ class Replay:
         if op in self.liveness.effectful:
             return False
         results = [outputs(op.called[0])[position].type for position in wanted]
-        if not all(isinstance(t, ArrayType) and t.size <= SMALL_ELEMENTS for t in results):
+        if not all(
+            isinstance(t, ArrayType) and t.size <= tuning().unrolled_loop_elements for t in results
+        ):
             return False
         work = [
             each for arm in op.called for each in arm.instructions if each.opcode not in STRUCTURE
@@ -168,7 +170,10 @@ class Replay:
         plain = ("constant", "broadcast", "reshape", "slice", "concatenate")
         if not all(_is_small(w) and (w.opcode in ELEMENTWISE or w.opcode in plain) for w in work):
             return False
-        return sum(arithmetic_cost(each) * each.array.size for each in work) <= SPECULATED_COST
+        return (
+            sum(arithmetic_cost(each) * each.array.size for each in work)
+            <= tuning().speculated_cost
+        )
 
     def _selected(self, selector: Instruction, arms: Sequence[Values]) -> Values:
         graph, results = self.graph, arms[-1]
@@ -186,7 +191,7 @@ class Replay:
 
 
 def _is_small(op: Instruction) -> bool:
-    return all(array.size <= SMALL_ELEMENTS for array in result_arrays(op))
+    return all(array.size <= tuning().unrolled_loop_elements for array in result_arrays(op))
 
 
 def _form_of(function: Computation) -> Hashable:

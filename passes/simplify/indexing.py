@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from slicewise.hlo.ir import Instruction
-from slicewise.passes.costs import REGISTER_ELEMENTS
 from slicewise.passes.flat import is_scalar_arithmetic
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.elementwise import Rule
+from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import reads_its_target_elsewhere, scatter_window, static_starts
 
 
@@ -35,7 +35,7 @@ def _dynamic_update_slice(graph: Graph, op: Instruction) -> Instruction | None:
         return target
     if block.opcode == "dynamic-slice" and block.operands == (target, *starts):
         return target
-    if op.array.size > REGISTER_ELEMENTS and 2 * block.array.size >= op.array.size:
+    if op.array.size > tuning().register_elements and 2 * block.array.size >= op.array.size:
         known = static_starts(starts, op.shape, block.shape)
         if known is not None and reads_its_target_elsewhere(op):
             return _framed(graph, target, block, known)

@@ -6,15 +6,14 @@ import numpy as np
 
 from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
-
-FOLDED_ELEMENTS = 256
+from slicewise.passes.tuning import tuning
 
 
 def literal_of(value: Instruction) -> np.ndarray | None:
     """The array, unless it is unknown or would have to be built at a large size."""
     if value.opcode == "constant":
         return value.attrs["literal"]
-    if value.opcode not in ("iota", "broadcast") or value.array.size > FOLDED_ELEMENTS:
+    if value.opcode not in ("iota", "broadcast") or value.array.size > tuning().folded_elements:
         return None
     if (scalar := uniform_value(value)) is not None:
         return np.full(value.shape, scalar)

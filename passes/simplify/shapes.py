@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from slicewise.hlo.ir import Instruction
-from slicewise.passes.costs import JOINED_PARTS
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.elementwise import Rule
+from slicewise.passes.tuning import tuning
 
 
 def _of_one_value(graph: Graph, op: Instruction) -> Instruction | None:
@@ -119,8 +119,11 @@ def _concatenate(graph: Graph, op: Instruction) -> Instruction | None:
     parts = [part for part in op.operands if part.array.size]
     if len(parts) == 1:
         return parts[0]
-    if len(parts) > JOINED_PARTS:
-        groups = [parts[k : k + JOINED_PARTS] for k in range(0, len(parts), JOINED_PARTS)]
+    if len(parts) > tuning().joined_parts:
+        groups = [
+            parts[k : k + tuning().joined_parts]
+            for k in range(0, len(parts), tuning().joined_parts)
+        ]
         joined = [graph.op("concatenate", *group, **op.attrs) for group in groups]
         return graph.add(op.opcode, joined, op.type, op.attrs)
     return graph.add(op.opcode, parts, op.type, op.attrs) if len(parts) < len(op.operands) else None

@@ -13,11 +13,10 @@ from slicewise.passes.flat import simple_combiner
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.arg_extrema import first_extreme_position
 from slicewise.passes.simplify.elementwise import Rule
+from slicewise.passes.tuning import tuning
 
 TWO_STAGES_FROM = 1 << 15
 MOST_CHUNKS = 16
-BLAS_FROM = 1 << 26  # Multiplications in one matrix product; below, the tiled kernel wins.
-BLAS_FROM_OTHERWISE = 1 << 14  # Where the tiled kernel does not apply.
 
 
 def _converted(graph: Graph, value: Instruction, element: ElementType) -> Instruction:
@@ -84,7 +83,7 @@ def library_dot(graph: Graph, op: Instruction) -> Instruction | None:
     batch = math.prod(op.shape[: len(op.attrs["lhs_batch_dims"])])
     rows, columns = (each.array.size // (batch * length) for each in op.operands)
     tiled_inline = element.kind == "float" and length * PANEL_WIDTH_BYTES <= PANEL_BYTES
-    least = BLAS_FROM if tiled_inline else BLAS_FROM_OTHERWISE
+    least = tuning().blas_from if tiled_inline else tuning().blas_from_otherwise
     if rows * columns * length < least or min(rows, columns, length) < 4:
         return None
     if max(rows, columns, length) > np.iinfo(np.int32).max:

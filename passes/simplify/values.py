@@ -15,7 +15,8 @@ from slicewise.hlo.types import ArrayType, Type
 from slicewise.passes.graph import REPEATED_INSIDE, Graph, Scope, Values
 from slicewise.passes.names import Names
 from slicewise.passes.simplify import elementwise, indexing, shapes, sums
-from slicewise.passes.simplify.literals import FOLDED_ELEMENTS, is_uniform, literal_of
+from slicewise.passes.simplify.literals import is_uniform, literal_of
+from slicewise.passes.tuning import tuning
 
 _RULES = elementwise.RULES | shapes.RULES | indexing.RULES | sums.RULES
 _COMMUTATIVE = ("add", "multiply", "and", "or", "xor", "maximum", "minimum")
@@ -66,7 +67,9 @@ class SimplifyingGraph(Graph):
                 return None
             literals.append(literal)
         # Rearranging a large literal is cheap; anything else on one may not be.
-        if op.array.size > FOLDED_ELEMENTS or any(a.size > 16 * FOLDED_ELEMENTS for a in literals):
+        if op.array.size > tuning().folded_elements or any(
+            a.size > 16 * tuning().folded_elements for a in literals
+        ):
             rearranges = op.opcode in ("reshape", "transpose", "slice", "reverse")
             if not rearranges or op.operands[0].opcode != "constant":
                 return None
@@ -98,7 +101,7 @@ class _Identity:
 def key_of_attribute(value: Any) -> Hashable:
     """Equal only for attributes that mean the same."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.tobytes() if value.size <= 16 * FOLDED_ELEMENTS else _Identity(value)
+        return value.tobytes() if value.size <= 16 * tuning().folded_elements else _Identity(value)
     return repr(value) if isinstance(value, dict) else value
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from slicewise.buffers import lower_bound, pack, packing
 from slicewise.hlo.errors import ArgumentError
+from slicewise.passes.tuning import tuned
 
 
 def checked_height(rows, offsets):
@@ -80,11 +81,11 @@ def test_the_order_of_rows_changes_nothing():
     assert placed[0] == placed[1]
 
 
-def test_the_search_beats_the_greedy_orders(monkeypatch):
+def test_the_search_beats_the_greedy_orders():
     problems = [cut_square(random.Random(seed), 80) for seed in range(4)]
     searched = [checked_height(rows, pack(rows)) for rows in problems]
-    monkeypatch.setattr(packing, "SEARCH_BUDGET", 0)
-    greedy = [checked_height(rows, pack(rows)) for rows in problems]
+    with tuned(packing_budget=0):
+        greedy = [checked_height(rows, pack(rows)) for rows in problems]
     assert all(a <= b for a, b in zip(searched, greedy, strict=True))
     assert sum(searched) < sum(greedy)
     assert max(searched) <= 1.1 * 2**20

@@ -8,9 +8,9 @@ from support.kernels import agreed, built, whole
 from support.thresholds import thresholds
 
 import slicewise
-from slicewise.emitter.interface import Target
-from slicewise.emitter.program import ANALYZED_LOOPS
 from slicewise.options import Options
+from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 from slicewise.pipeline import lower
 from slicewise.runtime import llvm
 
@@ -98,8 +98,8 @@ def test_only_a_long_chain_of_open_ended_loops_hides_its_counters(dtype):
 
         return agreed(function, dtype(5)).llvm_ir
 
-    assert " asm " not in chain(ANALYZED_LOOPS)
-    assert chain(ANALYZED_LOOPS + 4).count(" asm ") == 4
+    assert " asm " not in chain(tuning().analyzed_loops)
+    assert chain(tuning().analyzed_loops + 4).count(" asm ") == 4
 
 
 def test_a_long_program_is_cut_into_functions():

@@ -3,6 +3,8 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+from slicewise.passes.tuning import tuned
+
 _EAGER = {
     "emitter.launches.PARALLEL_WORK": 1,
     "emitter.launches.PARALLEL_WORK_ONCE": 1,
@@ -16,27 +18,31 @@ _EAGER = {
     "passes.kernels.loop_order.TILED_FROM": 1,
     "passes.simplify.sums.TWO_STAGES_FROM": 32,
     "passes.simplify.sums.MOST_CHUNKS": 4,
-    "passes.fusion.devices.BUDGET_ONCE": 0,
-    "passes.fusion.devices.BUDGET_IN_A_LOOP": 0,
 }
 _CRAMPED = {
-    "buffers.rotation.DOUBLED_OPS": 0,
-    "buffers.assignment.STACK_BYTES": 0,
-    "emitter.program.ANALYZED_LOOPS": 0,
-    "passes.fusion.order.PHASE_OPS": 3,
-    "passes.fusion.storage.NEST_OPS": 3,
     "passes.kernels.peeling.GROWTH": 0,
     "passes.kernels.peeling.FREE_EXPRESSIONS": 0,
-    "passes.simplify.control_flow.UNROLLED_OPS": 0,
-    "passes.simplify.control_flow.SPECULATED_COST": -1,
-    "passes.simplify.sums.BLAS_FROM": 1,
+}
+_TUNED = {
+    "usual": {},
+    "eager": {"scalar_budget_once": 0, "scalar_budget_in_a_loop": 0},
+    "cramped": {
+        "doubled_ops": 0,
+        "stack_bytes": 0,
+        "analyzed_loops": 0,
+        "phase_ops": 3,
+        "nest_ops": 3,
+        "unrolled_loop_ops": 0,
+        "speculated_cost": -1,
+        "blas_from": 1,
+    },
 }
 SETTINGS = {"usual": {}, "eager": _EAGER, "cramped": _CRAMPED}
 
 
 @contextmanager
 def thresholds(setting):
-    with ExitStack() as stack:
+    with ExitStack() as stack, tuned(**_TUNED[setting]):
         for name, value in SETTINGS[setting].items():
             stack.enter_context(patch(f"slicewise.{name}", value))
         yield

@@ -1,0 +1,98 @@
+"""Every number that trades one cost for another. Any value of one gives a right program.
+
+Sizes that follow from the processor are in `target.py`. A test varies these with `tuned`, so that
+small programs take the paths that are meant for large ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Expanding ops.
+    looped_factorization: int = 32  # The longest side of a matrix factorized without LAPACK,
+    looped_solve: int = 48  # and of one that is solved with.
+    unrolled_matrix_elements: int = 100  # A smaller batch of matrices is not worth a loop.
+    vector_batch: int = 16  # Matrices that it takes to fill vectors across the batch.
+    literal_scan_steps: int = 100  # A running total of no more steps stays in registers.
+
+    # Simplifying.
+    folded_elements: int = 256  # In a constant that is worked out while compiling.
+    unrolled_loop_ops: int = 600  # In all the trips of a `while` that is written out,
+    unrolled_loop_elements: int = 64  # and in the largest of its arrays.
+    speculated_cost: int = 48  # Of an arm that costs less than a mispredicted branch.
+    counted_trips: int = 100_000  # Of a loop that is run to find its trip count.
+    listed_rows: int = 1 << 20  # Of loop state that is shown to be overwritten row by row,
+    deepest_index: int = 8  # and the ops between the loop's counter and the row.
+    forwarding_search: int = 64  # Ops that one search for a write looks at before it gives up.
+    blas_from: int = 1 << 26  # Multiplications in one matrix product; below, the tiled kernel wins.
+    blas_from_otherwise: int = 1 << 14  # Where the tiled kernel does not apply.
+    aligned_from_bytes: int = 1 << 11  # A matrix that a loop multiplies by gets an aligned copy,
+    aligned_from_trips: int = 64  # which so many trips repay.
+
+    # Fusing. LLVM's time grows faster than the size of a basic block or of a loop's body.
+    register_elements: int = 128  # No larger array is taken apart into its elements.
+    selected_elements: int = 4  # Up to here, an index from data picks among registers, not memory.
+    scalar_budget_once: int = 5_000  # Scalar operations in a computation that runs once,
+    scalar_budget_in_a_loop: int = 16_000  # and in one whose loop repays the time to compile more.
+    phase_operations: int = 6_000  # Scalar operations in one straight-line kernel,
+    phase_ops: int = 2_000  # and the ops that they come from.
+    awaited_readers: int = 32  # Of a value, that an update in place may wait for.
+    siblings_tried: int = 8  # Earlier users of a value that each user tries to join.
+    unrolled_reduce: int = 9  # Terms of a reduction that is written out,
+    unrolled_dot: int = 4  # and of a dot.
+    joined_parts: int = 256  # In one concatenation.
+    nest_ops: int = 256  # In one loop nest,
+    choice_ops: int = 16  # where a pad or a concatenation counts as so many.
+    nest_arrays: int = 24  # More streams than this defeat the prefetcher and the registers.
+    copies_in_a_nest: int = 32  # Of one op, at different indices.
+    nested_steps: int = 32  # Tests and divisions inside one another, which take recursion.
+    division_steps: int = 4  # What a reshape counts as: LLVM takes exponential time on divisions.
+    cheap_cost: int = 4  # Of a value that each of its users may as well compute again.
+    hazard_search: int = 400  # Ops that are searched for a read of what an update overwrites.
+
+    # Planning memory.
+    stack_bytes: int = 1 << 16  # Of small arrays on the stack.
+    hoisted_readers: int = 8  # Of a value, that are moved ahead of a writer to spare a copy.
+    copy_search: int = 200  # Ops that are searched before a reference's copy is kept.
+    doubled_ops: int = 400  # In the kernels of a loop body that is written twice.
+    borrowers: int = 64  # How many of the largest cells try the results' memory before the arena.
+    greedy_bytes_per_block: int = 16  # Another greedy packing is tried if it might save this much.
+    searched_from_bytes: int = 8192  # Fewer wasted bytes than this are not searched for.
+    packing_budget: int = 500_000  # In the units of `generation_cost`, for one call of `pack`.
+    fewest_generations: int = 8  # A search that cannot afford so many is not started.
+    population: int = 32  # Candidates in one generation of that search,
+    parents: int = 8  # how many of them breed,
+    mutations: int = 3  # and how many blocks of each, on average, get a random push.
+
+    # Emitting.
+    inline_weight_once: int = 1_500  # Of kernels in the main function, before more are outlined.
+    inline_weight_in_a_loop: int = 12_000  # Only code in a loop gains from being inline.
+    inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
+    densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.
+    spelled_bytes: int = 4096  # A larger constant is handed over at run time, not put in the IR.
+    solve_bytes: int = 256  # Of each row of a wide right-hand side, solved at a time.
+    exact_stack_bytes: int = 1 << 18  # Beyond it, scratch comes in few sizes, so that it is shared.
+    # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
+    # After so many loops with unknown trip counts, the counters of further ones are hidden from it.
+    analyzed_loops: int = 16
+
+
+_CURRENT = ContextVar("tuning", default=Tuning())  # noqa: B039 (it is frozen)
+tuning = _CURRENT.get
+
+
+@contextmanager
+def tuned(**changes: Any) -> Iterator[None]:
+    """Compile with other values on this thread, until the block ends."""
+    token = _CURRENT.set(replace(tuning(), **changes))
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)
