@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from slicewise.numba_support import njit as njit
     from slicewise.report import explain as explain
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AliasScopes",
     "Allocation",

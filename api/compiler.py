@@ -14,9 +14,11 @@ from slicewise.hlo.ir import Module, copy_module
 from slicewise.hlo.variables import Variables
 from slicewise.options import Options
 from slicewise.reading import parse
+from slicewise.runtime.forking import delaying_fork
 from slicewise.source import Source
 
 
+@delaying_fork()
 def compile(
     module_or_text: Module | str,
     alias: str = "exact",

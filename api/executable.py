@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 from slicewise import pickling
@@ -12,6 +12,7 @@ from slicewise.hlo.variables import DEFAULT_VARIABLES, Variables
 from slicewise.options import Options
 from slicewise.runtime import cache, llvm
 from slicewise.runtime.caller import Caller
+from slicewise.runtime.forking import cached_attribute, delaying_fork
 from slicewise.runtime.host import Externals
 from slicewise.runtime.program import Binary, Bindings
 from slicewise.runtime.threads import default_threads
@@ -27,6 +28,7 @@ class Executable:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
+    @delaying_fork()
     def __init__(
         self,
         module: Module | Source,
@@ -58,7 +60,7 @@ class Executable:
         """The store behind the program's `variable` ops."""
         return self._bindings.variables
 
-    @cached_property
+    @cached_attribute
     def module(self) -> Module:
         """A copy of the program, before any pass."""
         return copy_module(self._build.source.module)
@@ -78,11 +80,11 @@ class Executable:
         """The annotated IR, as emitted."""
         return self.lowered.llvm_ir
 
-    @cached_property
+    @cached_attribute
     def optimized_ir(self) -> str:
         return str(llvm.optimize(self.llvm_ir, llvm.host_target()))
 
-    @cached_property
+    @cached_attribute
     def assembly(self) -> str:
         target = llvm.host_target()
         return llvm.assembly(llvm.optimize(self.llvm_ir, target), target)
@@ -100,7 +102,7 @@ class Executable:
 
         return explain(self, args or None, timing)
 
-    @cached_property
+    @cached_attribute
     def _numba_type_(self) -> Any:
         """Numba asks for this when it meets an executable in a function that it compiles."""
         from slicewise.numba_support.calls import type_of_executable
@@ -127,11 +129,11 @@ class _Build:
 
     @property
     def lowered(self) -> Any:
-        # Python 3.11's cached_property would hold one lock, across `fork` too, for all programs.
         if self._lowered is None:
             self._lowered = self._lower()
         return self._lowered
 
+    @delaying_fork()
     def binary(self, *, references_may_overlap: bool = False) -> Binary:
         is_standard = self._replacement is None
         slot = _slot(self.source, self.options, references_may_overlap) if is_standard else None
@@ -148,6 +150,7 @@ class _Build:
                 slot.write(binary)
         return binary
 
+    @delaying_fork()
     def _lower(self, **variant: bool) -> Any:
         lower = self._replacement or _standard_lower()
         return lower(self.source.module, self.options, llvm.host_target(), **variant)

@@ -16,6 +16,7 @@ from slicewise.hlo.errors import ArgumentError, Error, UnsupportedError
 from slicewise.hlo.ir import Module
 from slicewise.options import Options
 from slicewise.runtime import llvm
+from slicewise.runtime.forking import delaying_fork
 from slicewise.runtime.processors import named_target
 
 _OBJECT, _LIBRARY = ".o", ".so"
@@ -28,6 +29,7 @@ class Exported(NamedTuple):
     header: Path
 
 
+@delaying_fork()
 def export(
     module_or_text: Module | str,
     path: str | os.PathLike[str],

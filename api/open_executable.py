@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from slicewise.hlo.arguments import check_arguments, refuse_keywords
@@ -20,6 +19,7 @@ from slicewise.passes.specialize import (
     variant_key,
     with_dummies,
 )
+from slicewise.runtime import forking
 
 Variant = TypeVar("Variant", bound=Callable[..., Any])
 
@@ -50,10 +50,10 @@ class OpenExecutable(Generic[Variant]):
         self._ignored = ignored_arguments(module, constraints)
         self._variants: OrderedDict[Key, Variant] = OrderedDict()
         self._evicted: deque[int] = deque(maxlen=_EVICTIONS_REMEMBERED)  # Hashes: keys may be big.
-        self._cache_lock = threading.Lock()
+        self._cache_lock = forking.LOCK
         self._compile_lock = threading.RLock()  # Its own, so that hits never wait for a compiler.
 
-    @cached_property
+    @forking.cached_attribute
     def module(self) -> Module:
         """A copy of the program."""
         return copy_module(self._module)
@@ -78,7 +78,7 @@ class OpenExecutable(Generic[Variant]):
         variant = self._cached(key)
         if variant is not None:
             return variant
-        with self._compile_lock:
+        with forking.delaying_fork(), self._compile_lock:
             variant = self._cached(key)  # Another thread may have just compiled it.
             if variant is None:
                 variant = self._compile_variant(specialize(self._module, self.constraints, args))

@@ -65,6 +65,7 @@ class Code(LineBuilder):
         super().__init__(block)
         self.observer = observer
         self.hides_counters = False
+        self.work_between_polls = WORK_BETWEEN_POLLS
 
     def address(self, buffer: Buffer, offset: Offset = 0) -> ir.Value:
         element = buffer.type.element
@@ -209,9 +210,9 @@ class Code(LineBuilder):
         work: int,
     ) -> list[ir.Value]:
         """As `loop`, with a poll after each full block of trips. A trip is `work` operations."""
-        stride = step * max(1, WORK_BETWEEN_POLLS // max(1, work))
+        stride = step * max(1, self.work_between_polls // max(1, work))
         is_known = isinstance(start, int) and isinstance(stop, int)
-        if is_known and len(range(start, stop, step)) * work <= WORK_BETWEEN_POLLS:
+        if is_known and len(range(start, stop, step)) * work <= self.work_between_polls:
             return self.loop(start, stop, body, carried, step, hints)
 
         def block(first: ir.Value, *values: ir.Value) -> Values:

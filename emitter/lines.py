@@ -11,26 +11,9 @@ from functools import cache
 
 from llvmlite import ir
 
+from slicewise.emitter.llvmlite_private import SpelledInstruction, append_instruction
+
 _vector_of = cache(ir.VectorType)
-
-
-class Line(ir.Instruction):
-    """An instruction that has a result, touches no memory, and never changes."""
-
-    def __init__(self, block: ir.Block, type_: ir.Type, opname: str, text: str) -> None:
-        function = block.parent
-        function.line_count = number = getattr(function, "line_count", 0) + 1
-        self.parent, self.type, self.opname = block, type_, opname
-        self.metadata: dict[str, ir.MDValue] = {}
-        self._name = f"v{number}"
-        self._reference = f"%v{number}"
-        self._text = f"%v{number} = {opname} {text}"
-
-    def get_reference(self) -> str:
-        return self._reference
-
-    def __str__(self) -> str:
-        return self._text
 
 
 def _binary(opname: str) -> Callable[..., ir.Value]:
@@ -52,9 +35,13 @@ class LineBuilder(ir.IRBuilder):
     fadd, fsub, fmul, fdiv = _binary("fadd"), _binary("fsub"), _binary("fmul"), _binary("fdiv")
 
     def line(self, type_: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
-        line = Line(self.block, type_, opname, text)
+        """An instruction that has a result and touches no memory."""
+        function = self.block.parent
+        function.line_count = number = getattr(function, "line_count", 0) + 1
+        name = f"v{number}"
+        line = SpelledInstruction(self.block, type_, opname, name, f"%{name} = {opname} {text}")
         line.operands = operands
-        self._insert(line)
+        append_instruction(self, line)
         return line
 
     def element_pointer(self, base: ir.Value, element: ir.Type, offset: ir.Value) -> ir.Value:

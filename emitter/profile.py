@@ -18,6 +18,7 @@ from llvmlite import ir
 
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.slices import Allocation, Slice
+from slicewise.emitter.llvmlite_private import SpelledInstruction, append_instruction, forget_text
 from slicewise.emitter.program import ProgramEmitter
 from slicewise.emitter.scopes import DistinctNode
 from slicewise.emitter.values import VOID
@@ -81,17 +82,6 @@ def marked(
     return str(emitter.module)
 
 
-class _VolatileStore(ir.Instruction):
-    """llvmlite has only atomic ones, which LLVM would move no other access across."""
-
-    def __init__(self, block: ir.Block, value: int, address: int) -> None:
-        super().__init__(block, VOID, "store", ())
-        self.text = f"store volatile i32 {value}, ptr inttoptr (i64 {address} to ptr), align 4"
-
-    def descr(self, buffer: list[str]) -> None:
-        buffer.append(f"{self.text}{self._stringify_metadata(leading_comma=True)}\n")
-
-
 class _Marker(ProgramEmitter):
     def __init__(
         self, plan: Assignment, target: Target, alias: str, checked: bool, steps: Steps, at: int
@@ -110,8 +100,10 @@ class _Marker(ProgramEmitter):
         self._mark(NO_STEP)
 
     def _mark(self, step: int) -> None:
-        store = _VolatileStore(self.code.block, step, self.word_address)
-        self.code._insert(store)
+        # llvmlite has only atomic stores, which LLVM would move no other access across.
+        text = f"store volatile i32 {step}, ptr inttoptr (i64 {self.word_address} to ptr), align 4"
+        store = SpelledInstruction(self.code.block, VOID, "store", "", text)
+        append_instruction(self.code, store)
         self.annotator.annotate(store, [self.word])
 
 
@@ -192,7 +184,7 @@ class _Locator:
                 if site.loop and isinstance(instruction.type, ir.VectorType):
                     site.loop.has_vectors = True
                 instruction.set_metadata("dbg", location(site, INSTRUCTION_COLUMN))
-                instruction._clear_string_cache()
+                forget_text(instruction)
 
 
 def _loops(function: ir.Function) -> list[tuple[ir.Block, ir.Instruction, set[int]]]:

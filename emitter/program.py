@@ -16,6 +16,7 @@ from slicewise.emitter.code import WORK_BETWEEN_POLLS, Values
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory
 from slicewise.emitter.interface import ENTRY
 from slicewise.emitter.launches import Launcher, Operand
+from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
 from slicewise.emitter.values import BYTE, POINTER, index
@@ -104,8 +105,7 @@ class ProgramEmitter:
         """On every function of the program."""
         for function in self.module.functions:
             if not function.is_declaration:
-                # llvmlite's own `add` knows only the attributes that have no value.
-                set.add(function.attributes, f'"{name}"="{value}"')
+                add_attribute(function.attributes, f'"{name}"="{value}"')
 
     def emit_entry(self) -> None:
         self._computation(self.program.module.entry, [])

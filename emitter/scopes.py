@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from slicewise.analysis.scopes import Among, Below, Scope, ScopeLists, encode, footprint
 from slicewise.buffers.slices import Allocation, Slice
+from slicewise.emitter.llvmlite_private import forget_text
 from slicewise.hlo.errors import ArgumentError
 
 Access = TypeVar("Access", bound=ir.Instruction)
@@ -228,4 +229,4 @@ def _attach(
     instruction: ir.Instruction, kind: str, module: ir.Module, parts: Sequence[ir.MDValue]
 ) -> None:
     instruction.set_metadata(kind, parts[0] if len(parts) == 1 else _JoinedList(module, parts))
-    instruction._clear_string_cache()  # It may have been printed already.
+    forget_text(instruction)  # It may have been printed already.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.machinery
 import importlib.util
 import os
 import sys
+from ctypes import byref
 from functools import cache
 from typing import Any
 
@@ -15,11 +17,27 @@ from slicewise.runtime.capsules import capsule_pointer
 
 def routine_address(symbol: str) -> int:
     """The routine with this Fortran name, such as "dgemm_"."""
+    _confirm_integer_width()
     for extension in ("cython_blas", "cython_lapack"):
         capsule = _capsules(extension).get(symbol.removesuffix("_"))
         if capsule is not None:
             return capsule_pointer(capsule)
     raise UnsupportedError(f"this SciPy has no BLAS or LAPACK routine {symbol}")
+
+
+@cache
+def _confirm_integer_width() -> None:
+    """Copy a count of numbers that is 1 in 32 bits, and negative in 64."""
+    count, step = ctypes.c_int64(1 - 2**32), ctypes.c_int64(1)
+    source, target = ctypes.c_double(1), ctypes.c_double(0)
+    signature = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 5)
+    copy = signature(capsule_pointer(_capsules("cython_blas")["dcopy"]))
+    copy(byref(count), byref(source), byref(step), byref(target), byref(step))
+    if target.value != source.value:
+        raise UnsupportedError(
+            "this SciPy's BLAS takes 64-bit integers, and slicewise passes 32-bit ones: "
+            "install a SciPy that is built without ILP64, such as its usual wheel"
+        )
 
 
 @cache

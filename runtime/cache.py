@@ -92,7 +92,7 @@ def slot_for(key: Callable[[], Iterable[str]]) -> Slot | None:
         return None
     folder = Path(setting).expanduser() if setting else platformdirs.user_cache_path("slicewise")
     name = hashlib.sha256()
-    for part in (_versions(), repr(host_target()), *key()):
+    for part in (repr(host_target()), _versions(), *key()):
         name.update(hashlib.sha256(part.encode(errors="surrogatepass")).digest())
     return Slot(folder / f"{name.hexdigest()}.slicewise")
 

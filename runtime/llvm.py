@@ -2,95 +2,82 @@
 
 Every module gets an LLVM context of its own and every loaded object a symbol table of its own,
 and no global option is set, so none of this meets Numba's use of the same library.
+llvmlite runs one call at a time, so any thread may use this module.
 """
 
 from __future__ import annotations
 
 import itertools
-import os
-import threading
 from collections.abc import Iterable, Mapping
 from functools import cache
 
 from llvmlite import binding
 
+from slicewise.emitter import llvmlite_private
 from slicewise.passes.target import Target
+from slicewise.runtime import system
 
-# llvmlite runs one call at a time anyway. Holding this across `fork` keeps a child from
-# inheriting llvmlite's lock from a thread that it does not have.
-LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 _LIBRARY_NUMBERS = itertools.count()
 
 
 @cache
 def host_target() -> Target:
     """The processor that this process runs on."""
-    with LOCK:
-        features = binding.get_host_cpu_features().flatten()
-        return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    system.require_native_code()
+    features = binding.get_host_cpu_features().flatten()
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
 @cache
 def target_machine(target: Target, level: int = 2) -> binding.TargetMachine:
-    with LOCK:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        return binding.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=level, reloc="pic", codemodel="small"
-        )
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=level, reloc="pic", codemodel="small"
+    )
 
 
 def parse_ir(ir_text: str, target: Target) -> binding.ModuleRef:
     """The verified module, with the target's triple and data layout."""
-    with LOCK:
-        layout = target_machine(target).target_data
-        module = binding.parse_assembly(ir_text, binding.create_context())
-        # The context frees its module. If both did, the garbage collector could pick the order.
-        module._owned = True
-        module.triple, module.data_layout = target.triple, str(layout)
-        module.verify()
-        return module
+    layout = target_machine(target).target_data
+    module = llvmlite_private.parse_in_own_context(ir_text)
+    module.triple, module.data_layout = target.triple, str(layout)
+    module.verify()
+    return module
 
 
 def link_ir(module: binding.ModuleRef, ir_text: str, public: str) -> None:
     """Add the text to the module, of which only `public` can then be seen from outside."""
-    with LOCK:
-        other = binding.parse_assembly(ir_text, module._context)
-        other.triple, other.data_layout = module.triple, module.data_layout
-        module.link_in(other)
-        for value in (*module.functions, *module.global_variables):
-            is_llvms_own = value.name.startswith("llvm.")
-            if value.name != public and not value.is_declaration and not is_llvms_own:
-                value.linkage = "internal"
-        module.verify()
+    other = llvmlite_private.parse_beside(module, ir_text)
+    other.triple, other.data_layout = module.triple, module.data_layout
+    module.link_in(other)
+    for value in (*module.functions, *module.global_variables):
+        is_llvms_own = value.name.startswith("llvm.")
+        if value.name != public and not value.is_declaration and not is_llvms_own:
+            value.linkage = "internal"
+    module.verify()
 
 
 def optimize(ir_text: str, target: Target) -> binding.ModuleRef:
-    with LOCK:
-        module = parse_ir(ir_text, target)
-        tuning = binding.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = True
-        # The emitter has packed straight-line code itself, and asks for the unrolling it wants.
-        tuning.slp_vectorization = tuning.loop_unrolling = False
-        builder = binding.create_pass_builder(target_machine(target), tuning)
-        manager = builder.getModulePassManager()
-        manager.run(module, builder)
-        # llvmlite's own `close` inherits a `_dispose` that does nothing, so the passes would leak.
-        binding.NewPassManager._dispose(manager)
-        manager.detach()
-        return module
+    module = parse_ir(ir_text, target)
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = True
+    # The emitter has packed straight-line code itself, and asks for the unrolling it wants.
+    tuning.slp_vectorization = tuning.loop_unrolling = False
+    builder = binding.create_pass_builder(target_machine(target), tuning)
+    manager = builder.getModulePassManager()
+    manager.run(module, builder)
+    llvmlite_private.free_passes(manager)
+    return module
 
 
 def object_code(module: binding.ModuleRef, target: Target, level: int = 2) -> bytes:
     """A position-independent object file. Code generation alters the module."""
-    with LOCK:
-        return target_machine(target, level).emit_object(module)
+    return target_machine(target, level).emit_object(module)
 
 
 def assembly(module: binding.ModuleRef, target: Target) -> str:
-    with LOCK:
-        return target_machine(target).emit_assembly(module)
+    return target_machine(target).emit_assembly(module)
 
 
 @cache
@@ -111,5 +98,5 @@ def load(
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    with LOCK:
+    with llvmlite_private.LLVM_LOCK:  # A second thread's linker would be freed under its code.
         return library.link(_linker(), f"slicewise.{next(_LIBRARY_NUMBERS)}")

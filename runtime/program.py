@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -161,7 +160,7 @@ class Program:
             format=formats[0],
             other_format=formats[-1],
         )
-        if not type_.rank and sys.byteorder == "little":
+        if not type_.rank:
             parameter.takes_float, parameter.takes_int = element in (F32, F64), element.is_integer
             if element.is_integer:
                 limits = np.iinfo(element.dtype)
@@ -253,6 +252,8 @@ def _no_arena(interface: Interface) -> MemoryError:
 def _raise_failure(interface: Interface, failure: int, site: int, offset: int) -> NoReturn:
     if failure == Failure.NO_ARENA:
         raise _no_arena(interface)
+    if failure == Failure.NO_STACK:
+        raise MemoryError("cannot allocate a stack for a worker thread")
     if failure == Failure.VIOLATION:
         raise CheckError(
             f"an access left its slice: {interface.check_sites[site]}, at byte offset {offset}"

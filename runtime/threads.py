@@ -1,4 +1,4 @@
-"""How many threads a program gets, and the GNU OpenMP pool that it runs on.
+"""How many threads a program gets, and the OpenMP pool that it runs on.
 
 A pool belongs to the thread that started it. A child of `fork` inherits that thread's record of
 its pool but not the workers, and would wait for them forever. So the pool is ended before each
@@ -8,59 +8,44 @@ fork, and parent and child each start a new one when they next need it.
 from __future__ import annotations
 
 import ctypes
-import math
 import os
-from contextlib import suppress
-from pathlib import Path
 
 from slicewise.runtime.native.records import Process
+from slicewise.runtime.system import (
+    allowed_cpus,
+    at_fork,
+    cpu_quota,
+    load_openmp,
+    loaded_openmp,
+    was_forked,
+)
 
-_OPENMP = "libgomp.so.1"
 _SOFT_PAUSE = 1
 _FORGIVEN_NANOSECONDS = 500_000  # More than waking a worker takes, and less than a time slice.
-_FORKED_WITHOUT_EXEC = 0x40  # One of Linux's flags of a process.
 
 
 def default_threads() -> int:
-    """The CPUs that this process may use, by its affinity and by its cgroup's quota."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, int(min(cpus or 1, cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))))
-
-
-def cpu_quota(root: Path, membership: Path) -> float:
-    """The tightest quota, in CPUs, of the process's control groups and those above them."""
-    quota = math.inf
-    with suppress(OSError):
-        for line in membership.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            group = Path(path.lstrip("/"))
-            for level in (group, *group.parents):
-                with suppress(OSError):
-                    texts = [(root / controllers / level / name).read_text() for name in files]
-                    allowed, period = " ".join(texts).split()
-                    if allowed not in ("max", "-1"):
-                        quota = min(quota, int(allowed) / int(period))
-    return quota
+    """The CPUs that this process may use: by its affinity, its cgroup and OMP_NUM_THREADS."""
+    openmp = loaded_openmp()
+    # Once OpenMP binds threads to CPUs, only it remembers how many the process had.
+    cpus = openmp.omp_get_num_procs() if openmp and openmp.omp_get_proc_bind() else allowed_cpus()
+    # Further numbers in the list are for nested loops. OpenMP too ignores a value that is wrong.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(asked) if asked.isdecimal() else 0
+    return max(1, int(min(cpus, cpu_quota(), limit or cpus)))
 
 
 class _Pool:
     def __init__(self) -> None:
         # Another library may have used OpenMP in a parent, before this module could end the pool.
-        self._is_stranded = _loaded_openmp() is not None and _was_forked()
+        self._is_stranded = loaded_openmp() is not None and was_forked()
         self._ended_for_fork = True
         self._process: Process | None = None
-        os.register_at_fork(before=self._before_fork, after_in_child=self._in_child)
+        at_fork(before=self._before_fork, after_in_child=self._in_child)
 
     def connect(self, process: Process) -> None:
         """Give the native code the pool's functions. Without them it runs on one thread."""
-        if self._is_stranded or process.start_team:
-            return
-        try:
-            openmp = ctypes.CDLL(_OPENMP)
-        except OSError:
+        if self._is_stranded or process.start_team or (openmp := load_openmp()) is None:
             return
         self._process, process.forgiven = process, _FORGIVEN_NANOSECONDS
         process.team_member, process.team_size, process.start_team = (
@@ -69,7 +54,7 @@ class _Pool:
         )
 
     def _before_fork(self) -> None:
-        openmp = _loaded_openmp()
+        openmp = loaded_openmp()
         if openmp is not None and not self._is_stranded:
             pause = getattr(openmp, "omp_pause_resource_all", None)  # New in GCC 9.
             self._ended_for_fork = pause is not None and pause(_SOFT_PAUSE) == 0
@@ -79,21 +64,6 @@ class _Pool:
             self._is_stranded = True
             if self._process is not None:
                 self._process.start_team = 0
-
-
-def _loaded_openmp() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(_OPENMP, os.RTLD_NOLOAD)
-    except OSError:
-        return None
-
-
-def _was_forked() -> bool:
-    try:
-        after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2]
-    except OSError:
-        return False
-    return bool(int(after_name.split()[6]) & _FORKED_WITHOUT_EXEC)
 
 
 POOL = _Pool()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
+from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.math.terms import Term, mangled
 
 Formula = Callable[..., Term]
@@ -16,8 +17,7 @@ _PURE = ("memory(none)", "nounwind", "willreturn")
 class _Attributes(ir.FunctionAttributes):
     """llvmlite's own list of attributes lacks the newer ones and those with a value."""
 
-    def add(self, name: str) -> None:
-        set.add(self, name)
+    add = add_attribute
 
 
 def call(

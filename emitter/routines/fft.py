@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
+from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.routines.loops import (
     as_written,
     minus_product,
@@ -126,7 +126,7 @@ class _Pass:
             self.over_vectors(groups, several_groups)
         else:
             code.loop(0, groups, one_group, hints=as_written(code))
-        if POINT_WORK * self.size > WORK_BETWEEN_POLLS:
+        if POINT_WORK * self.size > code.work_between_polls:
             code.poll()
         following = code.linear(table, (groups, 2 * (radix - 1)))
         return groups, code.linear((stride, radix)), following, target

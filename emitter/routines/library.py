@@ -49,7 +49,8 @@ def library_call(
             lambda: _refuse(code, arrays),
         )
 
-    code.loop(0, operands[0].type.shape[0], call, hints=as_written(code))
+    work = operands[0].type.strides[0] * min(operands[0].type.shape[1:], default=1)
+    code.long_loop(0, operands[0].type.shape[0], call, hints=as_written(code), work=work)
 
 
 def gemm(
@@ -74,7 +75,7 @@ def gemm(
         arguments = [*letters, n, m, k, 1.0, *matrix(b), *matrix(a), 0.0, *matrix(c)]
         _call(code, GEMM[c.type.element], c.type.element, arguments)
 
-    code.loop(0, batch, multiply, hints=as_written(code))
+    code.long_loop(0, batch, multiply, hints=as_written(code), work=m * n * k)
 
 
 def _part(code: Code, buffer: Buffer, start: ir.Value, size: int) -> Buffer:

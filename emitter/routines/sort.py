@@ -15,7 +15,7 @@ from functools import partial
 from llvmlite import ir
 
 from slicewise.emitter.apply import apply_computation
-from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
+from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.routines.loops import as_written, below, pick
 from slicewise.emitter.values import INDEX, index
 from slicewise.hlo.ir import Computation, Instruction
@@ -89,7 +89,7 @@ class _Mover:
 
     def merge_all(self, length: int) -> ir.Value:
         """Merge the first runs into one, and return where it starts."""
-        code, between_polls = self.code, WORK_BETWEEN_POLLS // STEP_WORK
+        code, between_polls = self.code, self.code.work_between_polls // STEP_WORK
         is_long = length > between_polls
         loop = partial(code.long_loop, work=STEP_WORK) if is_long else code.loop
 

@@ -11,6 +11,9 @@ from ctypes import sizeof
 from slicewise.runtime.native.assembler import WORD, Assembler, Record, Word
 from slicewise.runtime.native.memory import process_of
 from slicewise.runtime.native.records import (
+    CONTIGUOUS_WITH_FORMAT,
+    PLAIN,
+    WRITEABLE,
     Context,
     Failure,
     Node,
@@ -24,9 +27,6 @@ from slicewise.runtime.native.records import (
     Span,
 )
 from slicewise.runtime.native.services import float_mode, new_context
-
-_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x0101, 0x0400  # Flags of a NumPy array.
-_CONTIGUOUS_WITH_FORMAT = 0x003C  # A request of the buffer protocol.
 
 
 def call_checked(code: Assembler, self: Word, arguments: Word, count: Word, names: Word) -> None:
@@ -99,7 +99,7 @@ def bind_arguments(
             table[parameter.slot] = spare.value
         with code.when((is_array | is_number) == 0):
             buffer = buffers.view(PyBuffer, held[0])
-            request = (argument, buffer.address, _CONTIGUOUS_WITH_FORMAT)
+            request = (argument, buffer.address, CONTIGUOUS_WITH_FORMAT)
             with code.when(code.call("PyObject_GetBuffer", *request, result_size=4)):
                 code.call("PyErr_Clear")
                 code.leave()
@@ -112,7 +112,7 @@ def bind_arguments(
 
 def array_fits(code: Assembler, argument: Word, address: Word) -> None:
     array, parameter = argument.view(PyArray), address.view(Parameter)
-    flags = parameter.is_written * _WRITEABLE | _CONTIGUOUS_AND_ALIGNED
+    flags = parameter.is_written * WRITEABLE | PLAIN
     code.leave_if(array.flags & flags != flags)
     _leave_unless_shaped(code, array, parameter)
     code.leave_if(array.dtype == parameter.dtype, 1)

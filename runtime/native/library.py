@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,24 +10,21 @@ from typing import Any
 import numpy as np
 
 from slicewise.emitter.interface import HOST, PARALLEL, POLL, VIOLATION
-from slicewise.runtime import cache, llvm
-from slicewise.runtime.capsules import capsule_pointer, new_capsule
+from slicewise.runtime import cache, llvm, system
+from slicewise.runtime.capsules import new_capsule
 from slicewise.runtime.float_mode import SWAP, float_modes
-from slicewise.runtime.native import entry, memory, services
+from slicewise.runtime.forking import delaying_fork
+from slicewise.runtime.native import entry, memory, services, stacks
 from slicewise.runtime.native.assembler import assemble
+from slicewise.runtime.native.layouts import confirm_layouts, numpy_functions
 from slicewise.runtime.native.records import Process, PyDataMemHandler, PyMethodDef
 
 _DEFINITIONS: tuple[Callable[..., None], ...] = (
     *memory.DEFINITIONS,
+    *stacks.DEFINITIONS,
     *services.DEFINITIONS,
     *entry.DEFINITIONS,
 )
-# Positions in NumPy's table of C functions, which are the same in every NumPy 2.
-_NUMPY_FUNCTIONS = {
-    "PyArray_NewFromDescr": 94,
-    "PyArray_EquivTypes": 182,
-    "PyDataMem_SetHandler": 304,
-}
 _FASTCALL_WITH_KEYWORDS = 0x0082
 _HANDLER_CAPSULE = b"mem_handler"
 
@@ -42,14 +38,17 @@ class Library:
     """The loaded runtime. Index it by a function's name for the address."""
 
     def __init__(self) -> None:
+        confirm_layouts()
         self.process = Process(
             none=id(None), ndarray=id(np.ndarray), float_type=id(float), int_type=id(int)
         )
         self.process.main_thread = threading.main_thread().ident
         self.float_modes = float_modes(llvm.host_target().triple)
         self.process.usual_float_mode = self.float_modes.keeping
-        imports = {"process": ctypes.addressof(self.process), **_numpy_functions()}
+        imports = {"process": ctypes.addressof(self.process), **numpy_functions()}
         self._code = llvm.load(_object_code(), imports, [each.__name__ for each in _DEFINITIONS])
+        if status := ctypes.CFUNCTYPE(ctypes.c_int)(self["prepare_stacks"])():
+            raise OSError(status, "slicewise cannot create a key for thread-local data")
         self.services = {name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION)}
         self.give_block = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self["give_block"])
         self._methods = {
@@ -60,7 +59,7 @@ class Library:
         self._handler = PyDataMemHandler(b"slicewise", b"\1", 0, *allocators)
         self._capsule = new_capsule(ctypes.addressof(self._handler), _HANDLER_CAPSULE, None)
         self.process.pool_handler = id(self._capsule)
-        os.register_at_fork(after_in_child=self._adopt_thread)
+        system.at_fork(after_in_child=self._adopt_thread)
         # A result may be freed after this module has gone, while the interpreter shuts down.
         _keep_forever((self, _HANDLER_CAPSULE))
 
@@ -76,19 +75,14 @@ class Library:
 
 
 _loaded: list[Library] = []
+_loading = threading.RLock()
 
 
 def library() -> Library:
-    with llvm.LOCK:
+    with delaying_fork(), _loading:
         if not _loaded:
             _loaded.append(Library())
         return _loaded[0]
-
-
-def _numpy_functions() -> dict[str, int]:
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = ctypes.cast(capsule_pointer(capsule), ctypes.POINTER(ctypes.c_size_t))
-    return {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
 
 
 def _object_code() -> bytes:

@@ -7,10 +7,8 @@ Nobody waits for the pool: a thread that finds it busy goes to `malloc` or `free
 
 from __future__ import annotations
 
-import mmap
-import sys
-
 from slicewise.emitter.interface import ARENA_ALIGNMENT
+from slicewise.runtime import system
 from slicewise.runtime.native.assembler import WORD, Assembler, Record, Word
 from slicewise.runtime.native.records import POOL_SLOTS, Process
 
@@ -41,10 +39,10 @@ def take_block(code: Assembler, size: Word) -> None:
     code.leave_if(origin == 0)
     block = (origin + 2 * WORD + ARENA_ALIGNMENT - 1) & -ARENA_ALIGNMENT
     block[_SIZE], block[_ORIGIN] = size, origin
-    if sys.platform == "linux":
+    if system.USE_HUGE_PAGES is not None:
         with code.when(size >= _SMALLEST_ON_HUGE_PAGES):
-            page = (block + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
-            code.call("madvise", page, block + size - page, mmap.MADV_HUGEPAGE)
+            page = (block + system.PAGE_BYTES - 1) & -system.PAGE_BYTES
+            code.call("madvise", page, block + size - page, system.USE_HUGE_PAGES)
     code.leave(block)
 
 

@@ -9,6 +9,8 @@ from ctypes import Structure, c_char, c_char_p, c_int, c_int64
 from enum import IntEnum
 
 POOL_SLOTS = 512
+PLAIN, WRITEABLE = 0x0101, 0x0400  # Flags of a NumPy array. Plain is contiguous and aligned.
+CONTIGUOUS_WITH_FORMAT = 0x003C  # A request of the buffer protocol.
 
 
 def _words(*names: str) -> list[tuple[str, type[c_int64]]]:
@@ -20,8 +22,8 @@ class Process(Structure):
 
     _fields_ = (
         *_words("none", "ndarray", "float_type", "int_type", "pool_handler", "main_thread"),
-        *_words("usual_float_mode"),
-        # GNU OpenMP's functions; 0 while there is no pool of threads that can be used.
+        *_words("usual_float_mode", "stack_key"),
+        # OpenMP's functions; 0 while there is no pool of threads that can be used.
         *_words("start_team", "team_member", "team_size"),
         # Whether threads pay, in nanoseconds. A race only blurs the estimate.
         *_words("balance", "forgiven", "penalty", "alone_until"),
@@ -75,6 +77,7 @@ class Failure(IntEnum):
     VIOLATION = 2
     NO_ARENA = 3
     STATUS = 4
+    NO_STACK = 5
 
 
 class Context(Structure):

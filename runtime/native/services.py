@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from slicewise.runtime import system
 from slicewise.runtime.float_mode import SWAP
 from slicewise.runtime.native.assembler import WORD, Assembler, Operand, Record, Word
 from slicewise.runtime.native.memory import process_of
 from slicewise.runtime.native.records import Context, Failure, Program, Region, Time
+from slicewise.runtime.native.stacks import move_to_stack
 
 _POLL_NANOSECONDS = 100_000_000
 _MOST_CREDIT, _LONGEST_PAUSE = 4_000_000, 200_000_000  # In nanoseconds.
@@ -22,7 +23,7 @@ _EXCEPTION_FIELDS = ("exception_type", "exception", "traceback")
 
 def _now(code: Assembler) -> Word:
     clock = code.record(Time)
-    code.call("clock_gettime", time.CLOCK_MONOTONIC, clock.address)
+    code.call("clock_gettime", system.MONOTONIC_CLOCK, clock.address)
     return clock.seconds * 1_000_000_000 + clock.nanoseconds
 
 
@@ -93,8 +94,17 @@ def run_share(code: Assembler, address: Word) -> None:
             code.call("wait_for_workers", address, members - 1, own_end)
             region.own_time = own_end - start
         with code.when(member != 0):
-            code.call("run_tasks", address, begin, end, start)
+            code.call("run_as_worker", address, begin, end, start)
             region.address_of("finished").increment()
+
+
+def run_as_worker(code: Assembler, address: Word, begin: Word, end: Word, start: Word) -> None:
+    top = code.call("own_stack")
+    with code.when(top == 0):
+        address.view(Region).call.view(Context).failure = Failure.NO_STACK
+        code.leave()
+    move_to_stack(code, top)
+    code.call("run_tasks", address, begin, end, start)
 
 
 def run_tasks(code: Assembler, address: Word, begin: Word, end: Word, start: Word) -> None:
@@ -203,6 +213,7 @@ def new_context(code: Assembler, program: Word, keepsakes: Operand) -> Record:
 DEFINITIONS = (
     slicewise_parallel,
     run_share,
+    run_as_worker,
     run_tasks,
     wait_for_workers,
     slicewise_poll,

@@ -359,17 +359,6 @@ def shares(exe):
     return np.diff([0, *np.flatnonzero(np.diff(result)) + 1, result.size]).tolist()
 
 
-@pytest.fixture
-def openmp():
-    owners(2, 2)
-    if not library().process.start_team:
-        pytest.skip("GNU OpenMP is not installed")
-    process = library().process
-    forgiven, process.forgiven, process.alone_until = process.forgiven, 1 << 60, 0
-    yield process
-    process.forgiven, process.alone_until = forgiven, 0
-
-
 def test_one_thread_does_the_work_after_threads_have_lost_time(openmp):
     openmp.alone_until = 1 << 62
     assert shares(owners(8, 2)) == [8]

@@ -1,14 +1,20 @@
 """What the runtime finds in the system around it."""
 
+import ctypes
 import math
 import os
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import slicewise
 from slicewise.hlo.errors import UnsupportedError
-from slicewise.runtime import blas, threads
+from slicewise.runtime import blas, system, threads
+from slicewise.runtime.capsules import new_capsule
+from slicewise.runtime.native import layouts, records
 
 
 @pytest.mark.parametrize(
@@ -19,6 +25,8 @@ from slicewise.runtime import blas, threads
         ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "300000 100000"}, 3),
         ("0::/a", {}, math.inf),
         ("3:cpu,cpuacct:/a", {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpuacct,cpu:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": "300", "cpu,cpuacct/a/cpu.cfs_period_us": "100"}, 3),
+        ("4:cpuset:/\n3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"}, 1),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, math.inf),
     ],
 )  # fmt: skip
@@ -26,14 +34,131 @@ def test_the_quota_is_the_tightest_of_the_enclosing_groups(tmp_path, membership,
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert threads.cpu_quota(tmp_path, tmp_path / "membership") == quota
+    assert system.cpu_quota(tmp_path, tmp_path / "membership") == quota
 
 
-@pytest.mark.parametrize(("quota", "expected"), [(math.inf, 3), (2.5, 2), (0.5, 1)])
-def test_the_default_threads_respect_affinity_and_quota(monkeypatch, quota, expected):
+@pytest.mark.parametrize(
+    ("quota", "asked", "expected"),
+    [
+        (math.inf, "", 3),
+        (2.5, "", 2),
+        (0.5, "", 1),
+        (math.inf, "1", 1),
+        (math.inf, " 2,1", 2),
+        (math.inf, "64", 3),
+        *((math.inf, wrong, 3) for wrong in ("0", "-1", "two", "1.5", "²")),
+    ],
+)
+def test_the_default_threads_respect_affinity_quota_and_omp_num_threads(
+    monkeypatch, quota, asked, expected
+):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
     monkeypatch.setattr(threads, "cpu_quota", lambda *_: quota)
+    monkeypatch.setattr(threads, "loaded_openmp", lambda: None)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert threads.default_threads() == expected
+
+
+def output_of(script, **settings):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | settings
+    return subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
+
+
+needs_openmp = pytest.mark.skipif(
+    sys.platform != "linux" or system.load_openmp() is None, reason="needs GNU OpenMP"
+)
+
+
+@needs_openmp
+@pytest.mark.parametrize("is_ours_first", [True, False])
+def test_binding_threads_to_cpus_costs_later_programs_none(is_ours_first):
+    script = f"""
+import ctypes, os
+from slicewise.runtime import system, threads
+count, cpus = threads.default_threads(), os.sched_getaffinity(0)
+if {is_ours_first}:
+    assert system.load_openmp() and os.sched_getaffinity(0) == cpus
+else:
+    assert ctypes.CDLL("libgomp.so.1") and len(os.sched_getaffinity(0)) == 1
+print(threads.default_threads() == count)
+"""
+    assert output_of(script, OMP_PROC_BIND="true", OMP_PLACES="threads") == "True\n"
+
+
+@needs_openmp
+def test_a_task_has_room_for_its_tiles_on_a_worker_with_a_small_stack():
+    script = """
+from support.handwritten import handwritten
+from slicewise.hlo.types import UNIT
+task = '''define void @task(ptr %frame, i64 %begin, i64 %end) {
+  %tile = alloca [2000000 x i8]
+  call void @llvm.memset.p0.i64(ptr %tile, i8 1, i64 2000000, i1 true)
+  ret void }'''
+body = "%s = call i32 @slicewise_parallel(ptr %context, ptr @task, ptr null, i64 2) ret i32 %s"
+print(handwritten(body, [], UNIT, [], functions=task, threads=2, is_parallel=True)())
+"""
+    assert output_of(script, OMP_STACKSIZE="128K") == "()\n"
+
+
+def test_on_windows_the_analyses_work_and_compiling_says_that_it_does_not():
+    script = """
+import mmap, os, sys, time
+import llvmlite.binding, logging, ml_dtypes, numpy, platformdirs, random, subprocess
+for module, names in [
+    (os, "register_at_fork fork sched_getaffinity sched_setaffinity RTLD_NOLOAD"),
+    (mmap, "PROT_READ PROT_WRITE MAP_PRIVATE MAP_ANONYMOUS MADV_HUGEPAGE"),
+    (time, "CLOCK_MONOTONIC"),
+    (sys, "abiflags"),
+]:
+    for name in names.split():
+        vars(module).pop(name, None)
+sys.platform = "win32"
+import slicewise
+from llvmlite import ir
+text = "main { x = f32[] parameter(0) ROOT y = add(x, x) }"
+slicewise.AliasScopes(ir.Module(), [slicewise.Slice(slicewise.Allocation("a", 8), 0, 8)])
+slicewise.analysis.AliasDb(slicewise.parse(text))
+print(slicewise.interpret(text, 2.0))
+for attempt in (slicewise.compile, lambda text: slicewise.export(text, "never.o")):
+    try:
+        attempt(text)
+    except slicewise.UnsupportedError as error:
+        print("not on Windows" in str(error))
+"""
+    assert output_of(script) == "4.0\nTrue\nTrue\n"
+
+
+@pytest.mark.parametrize(
+    ("record", "what"),
+    [("PyFloat", "an object"), ("PyArray", "an array"), ("PyBuffer", "a buffer"), ("PyDataMemHandler", "an allocator")],
+)  # fmt: skip
+def test_a_layout_that_is_not_as_assumed_is_named(monkeypatch, record, what):
+    layouts.confirm_layouts()
+    classes = reversed(getattr(records, record).__mro__)
+    fields = [field for each in classes for field in vars(each).get("_fields_", ())]
+    shifted = type(record, (ctypes.Structure,), {"_fields_": [("new", ctypes.c_int64), *fields]})
+    monkeypatch.setattr(records, record, shifted)
+    with pytest.raises(UnsupportedError, match=f"NumPy {np.__version__}.*layout of {what}"):
+        layouts.confirm_layouts()
+
+
+def test_a_blas_with_wide_integers_is_refused(monkeypatch):
+    integer, real = ctypes.POINTER(ctypes.c_int64), ctypes.POINTER(ctypes.c_double)
+
+    @ctypes.CFUNCTYPE(None, integer, real, integer, real, integer)
+    def dcopy(count, source, _, target, __):
+        for position in range(count[0]):
+            target[position] = source[position]
+
+    capsule = new_capsule(ctypes.cast(dcopy, ctypes.c_void_p), None, None)
+    monkeypatch.setattr(blas, "_capsules", lambda _: {"dcopy": capsule})
+    blas._confirm_integer_width.cache_clear()
+    with pytest.raises(UnsupportedError, match="64-bit integers"):
+        blas.routine_address("dcopy_")
+
+
+def test_the_version_is_a_release_number():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", slicewise.__version__)
 
 
 def test_an_unknown_routine_is_named():
@@ -53,4 +178,4 @@ assert "dgetrf" in scipy.linalg.cython_lapack.__pyx_capi__
 assert "dgemm" in scipy.linalg.cython_blas.__pyx_capi__
 print(scipy.linalg.det([[2, 0], [0, 3]]))
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "6.0\n"
+    assert output_of(script) == "6.0\n"

@@ -1,0 +1,139 @@
+"""A signal's handler runs in the middle of long work, and its exception ends the call."""
+
+import ctypes
+import signal
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from support.handwritten import handwritten
+
+import slicewise
+from slicewise.emitter import code
+from slicewise.hlo.types import UNIT
+from slicewise.runtime import llvm
+from slicewise.runtime.native.library import library
+
+
+class Stop(Exception):
+    pass
+
+
+@contextmanager
+def stopped_by_a_signal():
+    def stop(*_):
+        raise Stop
+
+    previous = signal.signal(signal.SIGINT, stop)
+    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
+    try:
+        with pytest.raises(Stop):
+            timer.start()
+            yield
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, previous)
+
+
+def parallel(task_body, count, threads):
+    task = f"""declare i32 @usleep(i32)
+    define void @task(ptr %context, i64 %begin, i64 %end) {{\nentry:\n{task_body}\n}}"""
+    body = f"""%s = call i32 @slicewise_parallel(ptr %context, ptr @task, ptr %context, i64 {count})
+    ret i32 %s"""
+    return handwritten(body, [], UNIT, [], functions=task, threads=threads, is_parallel=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_tasks_that_would_take_years_stop_between_batches(openmp, threads):
+    sleep = """%tasks = sub i64 %end, %begin
+    %few = trunc i64 %tasks to i32
+    %time = mul i32 %few, 100
+    call i32 @usleep(i32 %time)
+    ret void"""
+    exe = parallel(sleep, 10**12, threads)
+    with stopped_by_a_signal():
+        exe()
+
+
+def test_a_worker_stops_though_the_main_thread_has_finished_its_share(openmp):
+    endless_in_the_worker = """%is_first = icmp eq i64 %begin, 0
+    br i1 %is_first, label %done, label %again
+    again:
+    %status = call i32 @slicewise_poll(ptr %context)
+    %stop = icmp ne i32 %status, 0
+    br i1 %stop, label %done, label %again
+    done:
+    ret void"""
+    exe = parallel(endless_in_the_worker, 2, 2)
+    with stopped_by_a_signal():
+        exe()
+
+
+ENDLESS_KERNEL = """
+add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = add(a, b) }
+main {
+  x = f32[500000] parameter(0)
+  done = ref<f32[]> parameter(1)
+  rows = f32[500000,500000] broadcast(x), dimensions={0}
+  columns = f32[500000,500000] broadcast(x), dimensions={1}
+  product = multiply(rows, columns)
+  sine = sine(product)
+  zero = f32[] constant(0)
+  sums = f32[500000] reduce(sine, zero), dimensions={1}, to_apply=add
+  ROOT total = f32[] reduce(sums, zero), dimensions={0}, to_apply=add
+  written = () write-ref(done, total)
+}"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_kernel_that_would_take_minutes_stops_and_nothing_after_it_runs(threads):
+    exe, done = slicewise.compile(ENDLESS_KERNEL, threads=threads), np.float32([7]).reshape(())
+    with stopped_by_a_signal():
+        exe(np.ones(500_000, np.float32), done)
+    assert done == 7
+
+
+ROUTINES = {
+    "sort": lambda jax, x: jax.numpy.sort(x),
+    "sorts": lambda jax, x: jax.numpy.sort(x.reshape(-1, 30)),
+    "scan": lambda jax, x: jax.lax.cummax(x, reverse=True),
+    "scans": lambda jax, x: jax.lax.cummax(x.reshape(-1, 10), axis=0),
+    "fft": lambda jax, x: jax.numpy.fft.fft(x),
+    "ffts": lambda jax, x: jax.numpy.fft.fft(x.reshape(-1, 30)),
+    "top_k": lambda jax, x: jax.lax.top_k(x, 5)[0],
+    "lu": lambda jax, x: jax.lax.linalg.lu(x.reshape(-1, 10, 10))[0],
+    "qr": lambda jax, x: jax.numpy.linalg.qr(x.reshape(-1, 10, 10))[1],
+}
+COUNTING_POLL = """
+@left = global i64 0
+define i32 @poll(ptr %context) {
+  %before = atomicrmw sub ptr @left, i64 1 monotonic
+  %is_over = icmp sle i64 %before, 1
+  %status = zext i1 %is_over to i32
+  ret i32 %status
+}"""
+
+
+@pytest.mark.parametrize("routine", ROUTINES.values(), ids=ROUTINES)
+def test_a_routine_polls_gives_the_same_result_and_stops_when_told(monkeypatch, routine):
+    jax = pytest.importorskip("jax")
+    x = np.random.default_rng(0).normal(size=9000).astype(np.float32)
+    text = jax.jit(lambda x: routine(jax, x)).lower(x).as_text()
+    want = slicewise.compile(text, threads=1)(x)
+
+    target = llvm.host_target()
+    binary = llvm.object_code(llvm.parse_ir(COUNTING_POLL, target), target)
+    counting = llvm.load(binary, {}, ["poll", "left"])
+    left = ctypes.c_int64.from_address(counting["left"])
+    monkeypatch.setitem(library().services, "slicewise_poll", counting["poll"])
+    monkeypatch.setattr(code, "WORK_BETWEEN_POLLS", 256)
+    exe = slicewise.compile(text, threads=1)
+
+    left.value = 10**9
+    np.testing.assert_array_equal(exe(x), want)
+    assert 10**9 - left.value >= 5
+    left.value = 3
+    with pytest.raises(slicewise.Error, match="stopped"):
+        exe(x)
+    assert left.value == 0
