@@ -4,9 +4,10 @@ VENV := .venv
 BIN := $(abspath $(VENV))/bin
 PACKAGES := hlo analysis passes buffers emitter runtime
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+NEWEST := build/newest-jax
 TYPED := build/typed
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo test test-newest lint bench fuzz clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -14,6 +15,15 @@ demo: $(VENV)/has-package
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The newest JAX needs a newer Python than the pinned one does. Needs micromamba.
+test-newest: $(NEWEST)/bin/python
+	$< -m pip install --quiet --disable-pip-version-check --upgrade jax jaxlib --editable '.[test]'
+	$< -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile tests/api/jax_support $(ARGS)
+
+$(NEWEST)/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) \
+		--override-channels --channel conda-forge python=3.13 pip
 
 # mypy and import-linter need the folders laid out as they are when installed.
 lint: $(VENV)/has-lint

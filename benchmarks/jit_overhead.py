@@ -33,6 +33,7 @@ def main() -> None:
         "a typed key": (partial(jax.random.fold_in, data=1), jax.random.key(0)),
         "20 arrays in, one out": (sum, [jnp.ones(4) for _ in range(20)]),
         "20 arrays in and out": (increment, [jnp.ones(4) for _ in range(20)]),
+        "90 arrays in and out": (increment, [jnp.ones(4) for _ in range(90)]),
     }
     print("Microseconds for jax.jit, then the time of slicewise.jit as a multiple of that")
     print(" " * 23, *(f"{name:>12}" for name in ("jax.jit", "default", "numpy=True", "in jax.jit")))

@@ -29,10 +29,14 @@ LAPACK_TARGETS = frozenset(
     for routine in routines
 )
 
-# Its index points into a table that only JAX has, so slicewise.jit replaces it before compiling.
+# Its index points into a table that only JAX has, so it is replaced before compiling.
 CALLBACK_TARGET = "xla_ffi_python_cpu_callback"
 
-RUNNABLE_TARGETS = IDENTITY_TARGETS | LAPACK_TARGETS | {"TopK", "cpu_lgamma_ffi", "cpu_digamma_ffi"}
+_OTHER_TARGETS = (
+    *("TopK", "cpu_lgamma_ffi", "cpu_digamma_ffi", "dce_sink"),
+    *("cpu_csr_sparse_dense_ffi", "tridiagonal_solve_perturbed_ffi"),
+)
+RUNNABLE_TARGETS = IDENTITY_TARGETS.union(LAPACK_TARGETS, _OTHER_TARGETS)
 SUPPORTED_TARGETS = RUNNABLE_TARGETS | {CALLBACK_TARGET}
 
 

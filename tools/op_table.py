@@ -44,7 +44,7 @@ def page() -> str:
         ["Annotations that return their operand", listed(custom_calls.IDENTITY_TARGETS)],
         ["LAPACK", listed(custom_calls.LAPACK_TARGETS)],
         ["Others", listed(others - custom_calls.LAPACK_TARGETS)],
-        ["Host callbacks, only through `slicewise.jit`", f"`{custom_calls.CALLBACK_TARGET}`"],
+        ["Host callbacks, only [under JAX](jax.md)", f"`{custom_calls.CALLBACK_TARGET}`"],
     ]
     parts += ["## Custom calls", table(["Kind", "Targets"], targets)]
     return "\n\n".join(parts) + "\n"

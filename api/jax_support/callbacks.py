@@ -6,17 +6,89 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
+from jax.experimental.buffer_callback import ExecutionStage
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters.mlir import dtype_to_ir_type
 
 from slicewise.hlo.custom_calls import CALLBACK_TARGET
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.ops import make
-from slicewise.hlo.types import TokenType, TupleType
+from slicewise.hlo.types import ELEMENT_TYPES, TokenType, TupleType
 from slicewise.hlo.verifier import dependency_order
-from slicewise.jax_support.private import TURN
 
-_TURN = re.compile(rf'{TURN}="(\d+)"')
+_PARTITIONED_TARGET = "xla_ffi_partitioned_python_cpu_callback"
+_BUFFER_TARGET = "xla_buffer_python_cpu_callback"
+_OPS_THAT_MAY_CALL_BACK = frozenset(
+    ("stablehlo.custom_call", "stablehlo.while", "stablehlo.case", "stablehlo.if", "func.call")
+)
+_TURN_KEY = "slicewise_turn"
+_TURN = re.compile(rf'{_TURN_KEY}="(\d+)"')
 _NAME = re.compile(r"\s*(?:ROOT )?(\S+)")
+
+
+def prepare(
+    ops: Sequence[Any], callbacks: Sequence[Callable[..., Any]]
+) -> list[Callable[..., Any]]:
+    """Make all callbacks among these StableHLO ops one kind, and give the functions that they use.
+
+    The ops are also numbered in program order, which printing as HLO loses.
+    """
+    used: list[Callable[..., Any]] = []
+    for turn, op in enumerate(ops):
+        if op.name not in _OPS_THAT_MAY_CALL_BACK:
+            continue
+        attributes = op.attributes
+        number = ir.StringAttr.get(str(turn))
+        attributes["mhlo.frontend_attributes"] = ir.DictAttr.get({_TURN_KEY: number})
+        target = op.name == "stablehlo.custom_call" and attributes["call_target_name"].value
+        if target in (CALLBACK_TARGET, _PARTITIONED_TARGET, _BUFFER_TARGET):
+            key = "mhlo.backend_config" if "mhlo.backend_config" in attributes else "backend_config"
+            index = attributes[key]["index"]
+            callback = callbacks[index.value]
+            attributes["call_target_name"] = ir.StringAttr.get(CALLBACK_TARGET)
+            attributes[key] = ir.DictAttr.get({"index": ir.IntegerAttr.get(index.type, len(used))})
+            used.append(_returning(callback, op) if target == _BUFFER_TARGET else callback)
+    return used
+
+
+class _Buffer(np.ndarray):
+    """An array with the one attribute of XLA's buffers that NumPy spells differently."""
+
+    @property
+    def writeable(self) -> bool:
+        return self.flags.writeable
+
+
+def _returning(callback: Callable[..., Any], op: Any) -> Callable[..., Any]:
+    """A callback that returns its results, from one that writes them into buffers."""
+    types = [(each.type.shape, _dtype(each.type.element_type)) for each in op.results]
+    aliases = op.opview.output_operand_aliases or ()
+    sources = {
+        sum(alias.output_tuple_indices): alias.operand_index
+        for alias in map(stablehlo.OutputOperandAlias, aliases)
+    }
+    context = SimpleNamespace(stage=ExecutionStage.EXECUTE)
+
+    def call(*operands: np.ndarray) -> list[np.ndarray]:
+        results = [
+            operands[sources[at]].copy() if at in sources else np.zeros(shape, dtype)
+            for at, (shape, dtype) in enumerate(types)
+        ]
+        callback(context, *(each.view(_Buffer) for each in (*operands, *results)))
+        return results
+
+    return call
+
+
+def _dtype(element: Any) -> np.dtype[Any]:
+    known = (each.dtype for each in ELEMENT_TYPES.values())
+    # Any other type is refused when the program is parsed.
+    return next((each for each in known if dtype_to_ir_type(each) == element), np.dtype(np.void))
 
 
 def externals(callbacks: Sequence[Callable[..., Any]]) -> dict[str, Callable[..., Any]]:

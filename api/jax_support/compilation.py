@@ -1,35 +1,44 @@
-"""From a traced function to an executable."""
+"""From the text of a program of JAX's to an executable."""
 
 from __future__ import annotations
 
-from typing import Any
-
-import jax
-from jax.extend.core import Primitive, jaxpr_as_fun
-from jax.interpreters import mlir
+import re
+import weakref
+from dataclasses import replace
 
 from slicewise.executable import Executable
-from slicewise.hlo.errors import UnsupportedError
+from slicewise.hlo.errors import Error, ParseError, UnsupportedError
 from slicewise.hlo.ir import Module
-from slicewise.jax_support import callbacks, private
-from slicewise.jax_support.private import Lowering
+from slicewise.jax_support import callbacks
+from slicewise.jax_support.extraction import Extract
 from slicewise.options import Options
-from slicewise.runtime.program import Program
 from slicewise.source import Source
 
-# A call of a slicewise function under a transformation. Its rules are in `primitive.py`.
-call_p = Primitive("slicewise_call")
-call_p.multiple_results = True
+_FILE = "<jax>"
+_PLACE_IN_TEXT = re.compile(rf"{_FILE}:(\d+):\d+: (.*)")
+_INSTRUCTION = re.compile(r"^ +(?:ROOT )?(\S+) = .*", re.MULTILINE)
+_FRAME = re.compile(r"stack_frame_id=(\d+)")
+_NAME = re.compile(r"[\w.-]+\.\d+")
+
+_in_use: weakref.WeakValueDictionary[object, Executable] = weakref.WeakValueDictionary()
+
+
+class Refusal(UnsupportedError):
+    """What slicewise cannot compile, and the line of the user's that asks for it."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        super().__init__(f"{place}: {cause}" if place else cause)
+        self.cause = cause
 
 
 class _JaxSource(Source):
     """Text from JAX, which is parsed only if the disk cache does not have its code."""
 
-    def __init__(self, lowering: Lowering) -> None:
-        self._has_callbacks = bool(lowering.callbacks)
+    def __init__(self, extract: Extract) -> None:
+        self._text_from_jax, self._has_callbacks = extract.text, bool(extract.callbacks)
         # `compile` refuses callbacks, so it must not find this text in the cache.
         note = "// Callbacks are external ops.\n" if self._has_callbacks else ""
-        super().__init__(text=note + lowering.text)
+        super().__init__(text=extract.text + note)
 
     def text_to_store(self) -> str:
         if self._has_callbacks:
@@ -43,30 +52,46 @@ class _JaxSource(Source):
         if self._module is None:
             from slicewise.hlo.parser import parse
 
-            module = parse(self.text, "<jax>")
+            module = parse(self.text, _FILE)
             if self._has_callbacks:
                 callbacks.replace_callbacks(module, self.text)
             self._module = module
         return self._module
 
 
-def lower(traced: Any) -> Lowering:
-    """The function's HLO, with the slicewise functions that it calls inlined."""
-    return private.lower(traced, {call_p: _inline})
+def compile_extract(extract: Extract, options: Options) -> Executable:
+    key = extract.text, options, tuple(extract.callbacks)
+    if (executable := _in_use.get(key)) is None:
+        options = replace(options, donate=extract.donates)
+        externals = callbacks.externals(extract.callbacks) if extract.callbacks else None
+        try:
+            executable = Executable(_JaxSource(extract), options, externals=externals)
+        except (ParseError, UnsupportedError) as error:
+            raise _refusal(error, extract.text) from None
+        _in_use[key] = executable
+    return executable
 
 
-def _inline(context: Any, *operands: Any, jaxpr: Any, options: Options) -> Any:
-    return mlir.lower_fun(jaxpr_as_fun(jaxpr), multiple_results=True)(context, *operands)
+def _refusal(error: Error, text: str) -> Error:
+    """The user has never seen the text, so a place in it becomes a place in the source."""
+    cause, lines = str(error), {each[1]: each[0] for each in _INSTRUCTION.finditer(text)}
+    if found := _PLACE_IN_TEXT.match(cause):
+        cause, culprit = found[2], _INSTRUCTION.match(text.split("\n")[int(found[1]) - 1])
+        names = [culprit[1]] if culprit else []
+    else:
+        names = [name for name in _NAME.findall(cause) if name in lines]
+        cause = cause.removeprefix(f"{names[0]}: ") if names else cause
+    # A parameter or a constant has no line of its own, and takes that of its first user.
+    mentions = (line for line in lines.values() if not set(names).isdisjoint(_NAME.findall(line)))
+    frame = next(filter(None, map(_FRAME.search, mentions)), None)
+    return Refusal(cause, _source_line(text, frame[1]) if frame else "")
 
 
-def trace_jaxpr(jaxpr: Any) -> Any:
-    return jax.jit(jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals)
+def _source_line(text: str, frame: str) -> str:
+    def entry(table: str, number: str, field: str) -> str:
+        found = re.search(rf"^{table}\n(?:.+\n)*?{number} .*?{field}", text, re.MULTILINE)
+        return found[1] if found else "?"
 
-
-def compile_lowering(lowering: Lowering, options: Options) -> Executable:
-    externals = callbacks.externals(lowering.callbacks) if lowering.callbacks else None
-    return Executable(_JaxSource(lowering), options, externals=externals)
-
-
-def program_of(executable: Executable) -> Program:
-    return executable._caller.program
+    location = entry("StackFrames", frame, r"file_location_id=(\d+)")
+    file = entry("FileNames", entry("FileLocations", location, r"file_name_id=(\d+)"), '"(.*)"')
+    return ":".join((file, entry("FileLocations", location, r" line=(\d+)")))

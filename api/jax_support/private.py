@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-import itertools
+import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from slicewise.hlo.errors import UnsupportedError
 
-TURN = "slicewise_turn"
-_LARGEST_CONSTANT_IN_TEXT = 4096  # In elements.
-_OPS_THAT_MAY_CALL_BACK = frozenset(
-    ("stablehlo.custom_call", "stablehlo.while", "stablehlo.case", "stablehlo.if", "func.call")
-)
+_COMPILER = "jax._src.compiler"
+_REQUEST = ("backend", "computation", "executable_devices", "compile_options", "host_callbacks")
 
 
 def _lacks(name: str) -> UnsupportedError:
@@ -42,49 +40,72 @@ def _part(owner: Any, name: str) -> Any:
         raise _lacks(f"{name} in a {type(owner).__name__}") from error
 
 
-# Dispatch.
+# Calls.
 ArrayImpl = _find("jaxlib._jax", "ArrayImpl")
 parse_arguments = _find("jaxlib._jax", "jax_jit.parse_arguments")
-put_on_device = _find("jaxlib._jax", "batched_device_put")
-ZERO_COPY = _find("jaxlib._jax", "HostBufferSemantics.ZERO_COPY")
-COPY_AT_ONCE = _find("jaxlib._jax", "HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL")
 REGISTRY = _find("jax._src.tree_util", "dispatch_registry")  # It flattens a key to its data.
 DISABLE_JIT = _find("jax._src.config", "disable_jit")
-trace_context = _find("jax._src.config", "trace_context")
+checks_results = _find("jax._src.dispatch", "needs_check_special")  # For NaN or infinities.
 is_outside_transformations = _find("jax._src.core", "trace_state_clean")
-physical_aval = _find("jax._src.core", "physical_aval")
-_KeyArray = _find("jax._src.random.prng", "PRNGKeyArray")
-
-# Transformations.
-AbstractRef = _find("jax._src.state.types", "AbstractRef")
-_ClosedJaxpr = _find("jax.extend.core", "ClosedJaxpr")
-_eval_jaxpr = _find("jax._src.core", "eval_jaxpr")
-jvp_jaxpr = _find("jax._src.interpreters.ad", "jvp_jaxpr")
-backward_pass = _find("jax._src.interpreters.ad", "backward_pass")
-batch_jaxpr = _find("jax._src.interpreters.batching", "batch_jaxpr2")
-split_jaxpr = _find("jax._src.interpreters.partial_eval", "partial_eval_jaxpr_nounits")
-PARTIAL_EVAL_RULES = _find("jax._src.interpreters.partial_eval", "custom_partial_eval_rules")
-REMAT_RULES = _find("jax._src.interpreters.partial_eval", "partial_eval_jaxpr_custom_rules")
-split_for_remat = _find(
-    "jax._src.interpreters.partial_eval", "closed_call_partial_eval_custom_rule"
-)
-DCE_RULES = _find("jax._src.interpreters.partial_eval", "dce_rules")
+function_name = _find("jax._src.util", "fun_name")
+# The key includes JAX's settings, and `jax.clear_caches` empties the cache.
 cached_by_first_argument = _find("jax._src.util", "weakref_lru_cache")
-discharge_state = _find("jax._src.state.discharge", "discharge_state")
-INTERNAL_REFERENCES = _find("jax._src.core", "internal_mutable_array_effect")
-_dce_jaxpr = _find("jax._src.interpreters.partial_eval", "dce_jaxpr")
-_constants_to_inputs = _find("jax._src.interpreters.partial_eval", "convert_constvars_jaxpr")
+_KeyArray = _find("jax._src.random.prng", "PRNGKeyArray")
+# JAX's complaints about arguments.
+NUMBER_OUT_OF_RANGE = re.compile("An overflow was encountered while parsing an argument")
+CONSUMED_AND_USED = re.compile("in the same call to Execute|only one reference to a mutable array")
 
-# Lowering.
-TOKEN = _find("jax._src.core", "abstract_token")
-_LoweringParameters = _find("jax._src.interpreters.mlir", "LoweringParameters")
-_TokenSet = _find("jax._src.interpreters.mlir", "TokenSet")
-_to_bytecode = _find("jax._src.interpreters.mlir", "module_to_bytecode")
+# Modules.
+to_bytecode = _find("jax._src.interpreters.mlir", "module_to_bytecode")
+new_context = _find("jax._src.interpreters.mlir", "make_ir_context")
+_refine_shapes = _find("jax._src.interpreters.mlir", "refine_polymorphic_shapes")
 _to_computation = _find("jaxlib._jax", "mlir.mlir_module_to_xla_computation")
 _print_options = _find("jax._src.stages", "hlo.HloPrintOptions.short_parsable")
-_StringAttr = _find("jaxlib.mlir.ir", "StringAttr")
-_DictAttr = _find("jaxlib.mlir.ir", "DictAttr")
-_ADVANCE = _find("jaxlib.mlir.ir", "WalkResult.ADVANCE")
+_CompileOnlyClient = _find("jaxlib._jax", "CompileOnlyPyClient")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A program that JAX wants compiled."""
+
+    client: Any
+    module: Any
+    devices: Any
+    xla_options: Any
+    callbacks: Sequence[Callable[..., Any]]
+    leave_to_xla: Callable[[], Any]
+
+    @property
+    def is_for_this_cpu(self) -> bool:
+        return self.client.platform == "cpu" and not isinstance(self.client, _CompileOnlyClient)
+
+    def compile_instead(self, module: Any) -> Any:
+        """XLA's executable for another module, which JAX's persistent cache never sees.
+
+        XLA gets the callbacks too. It then runs the program on the calling thread, where a
+        callback that uses JAX cannot wait forever behind calls that are queued.
+        """
+        compile_ = _find(_COMPILER, "backend_compile_and_load")
+        return compile_(self.client, module, self.devices, self.xla_options, self.callbacks)
+
+
+def intercept_compilation(handle: Callable[[Request], Any]) -> None:
+    """From now on `handle` makes JAX's executables. Doing this twice changes nothing."""
+    _find(_COMPILER, "backend_compile_and_load")
+    original = _find(_COMPILER, "compile_or_get_cached")
+    if getattr(original, "handle", None) is handle:
+        return
+    signature = inspect.signature(original)
+    if missing := [name for name in _REQUEST if name not in signature.parameters]:
+        raise _lacks(f"the parameter {missing[0]} of {_COMPILER}.compile_or_get_cached")
+
+    @functools.wraps(original)
+    def intercepted(*args: Any, **kwargs: Any) -> Any:
+        fields = operator.itemgetter(*_REQUEST)(signature.bind(*args, **kwargs).arguments)
+        return handle(Request(*fields, leave_to_xla=lambda: original(*args, **kwargs)))  # type: ignore[misc]
+
+    vars(intercepted)["handle"] = handle
+    vars(importlib.import_module(_COMPILER))["compile_or_get_cached"] = intercepted
 
 
 def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -92,178 +113,52 @@ def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     return _part(jitted, "_jit_info.static_argnums"), _part(jitted, "_jit_info.static_argnames")
 
 
-def captured_tracers(traced: Any) -> list[Any]:
-    """What the function closes over from outer traces. These are its jaxpr's first inputs."""
-    return list(_part(traced, "_consts"))
+def captures_tracers(traced: Any) -> bool:
+    return bool(_part(traced, "_consts"))
 
 
-def wrap_key(dtype: Any, data: Any) -> Any:
-    return _KeyArray(dtype._impl, data)
-
-
-def unwrap_key(array: Any) -> Any:
-    return array._base_array if isinstance(array, _KeyArray) else array
-
-
-def contents(reference: Any) -> Any:
-    """The array in which a reference keeps its value: not a copy of it."""
-    return unwrap_key(_part(reference, "_refs._buf"))
-
-
-def is_committed(reference: Any) -> bool:
-    return contents(reference).committed
-
-
-def set_contents(reference: Any, array: Any) -> None:
-    contents(reference)._replace_with(array)
-
-
-def with_constants_as_inputs(jaxpr: Any) -> Any:
-    return _ClosedJaxpr(_constants_to_inputs(jaxpr.jaxpr), ())
-
-
-def without_unused(jaxpr: Any, used_outputs: Sequence[bool]) -> tuple[Any, list[bool]]:
-    """The jaxpr with only these outputs, and which inputs it still takes."""
-    count = len(jaxpr.consts)
-    kept_anyway = [True] * count + [False] * len(jaxpr.in_avals)
-    pruned, used = _dce_jaxpr(_constants_to_inputs(jaxpr.jaxpr), used_outputs, kept_anyway)
-    if not count:
-        return _ClosedJaxpr(pruned, ()), used
-    avals = [each.aval for each in pruned.invars[count:]]
-    return jaxpr_of(lambda *args: _eval_jaxpr(pruned, (), *jaxpr.consts, *args), avals), used[
-        count:
-    ]
-
-
-def jaxpr_of(function: Callable[..., Any], avals: Sequence[Any]) -> Any:
-    """Unlike `jax.make_jaxpr`, this takes abstract values of every kind."""
-    return jax.jit(function).trace(*avals).jaxpr
-
-
-def known_value(trace: Any, tracer: Any) -> Any:
-    """The value of a tracer of partial evaluation, or None."""
-    return trace.to_jaxpr_tracer(tracer).pval.get_known()
-
-
-def evaluate_or_stage(trace: Any, primitive: Any, operands: Sequence[Any], **params: Any) -> Any:
-    """Partial evaluation of a whole op: it runs now if all its operands are known."""
-    return trace.default_process_primitive(primitive, operands, params)
-
-
-def narrowed(equation: Any, inputs: Sequence[Any], outputs: Sequence[Any], jaxpr: Any) -> Any:
-    """The equation with fewer variables, which calls this jaxpr."""
-    params = equation.params | {"jaxpr": jaxpr}
-    return equation.replace(invars=inputs, outvars=outputs, params=params, effects=jaxpr.effects)
-
-
-def ordered_tokens(context: Any) -> dict[Any, Any]:
-    """The tokens that a lowering rule has to thread through its op."""
-    return {effect: context.tokens_in.get(effect) for effect in context.tokens_in.effects()}
-
-
-def set_ordered_tokens(context: Any, tokens: Mapping[Any, Any]) -> None:
-    context.set_tokens_out(context.tokens_in.update_tokens(_TokenSet(tokens)))
+def plain_array(value: Any) -> Any:
+    """The array behind a reference or a typed key: not a copy of it."""
+    value = _part(value, "_refs._buf") if isinstance(value, jax.Ref) else value
+    return value._base_array if isinstance(value, _KeyArray) else value
 
 
 @dataclass(frozen=True)
 class Lowering:
-    """A traced function as HLO.
+    """A traced function as StableHLO.
 
     The parameters are tokens, constants, the kept arguments, then closed-over references.
-    The results are tokens, the function's outputs, then the final value of each reference.
     """
 
-    text: str
-    output_tree: Any
+    module: Any
+    device_count: int
     callbacks: Sequence[Callable[..., Any]]
     token_count: int
-    constants: Sequence[np.ndarray]
+    constants: Sequence[Any]
     kept: Sequence[int]  # Positions among the flattened arguments.
     closed_references: Sequence[Any]
-    input_avals: Sequence[Any]  # For the parameters after the constants.
-    output_avals: Sequence[Any]  # For the results after the tokens.
-    updated: Sequence[int]  # For each final value, its reference's position in `input_avals`.
+    updates_references: bool
 
 
-def lower(traced: Any, rules: Mapping[Any, Callable[..., Any]]) -> Lowering:
-    """`rules` replace the lowering rules of these primitives."""
-    parameters = _LoweringParameters(override_lowering_rules=tuple(rules.items()))
-    output_tree = traced.out_tree
-    hoisted: list[Any] = []
-    if not _part(parameters, "hoist_constants_as_args"):
-        traced, hoisted = _with_large_constants_as_arguments(traced)
-    lowered = traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
-    facts = _part(lowered, "_lowering.compile_args")
-    if _part(facts, "num_devices") > 1:
-        raise UnsupportedError("not supported: a function that is sharded over several devices")
-    callbacks, mutation = _part(facts, "host_callbacks"), _part(facts, "mut")
-    hoisted = hoisted or _part(lowered, "_lowering.const_args")
-    kept = sorted(_part(facts, "kept_var_idx"))
-    constants = [_frozen(hoisted[at]) for at in kept if at < len(hoisted)]
-    skipped = len(constants)
+def lower(traced: Any) -> Lowering:
+    lowered = traced.lower(lowering_platforms=("cpu",))
+    facts, hoisted = (_part(lowered, f"_lowering.{x}") for x in ("compile_args", "const_args"))
+    kept, mutation = sorted(_part(facts, "kept_var_idx")), _part(facts, "mut")
     module = lowered.compiler_ir("stablehlo")
+    is_symbolic = _part(_part(facts, "shape_poly_state"), "uses_dim_vars")
     return Lowering(
-        text=hlo_text(_to_bytecode(_with_turns(module) if callbacks else module)),
-        output_tree=output_tree,
-        callbacks=callbacks,
+        module=_refine_shapes(module) if is_symbolic else module,
+        device_count=_part(facts, "num_devices"),
+        callbacks=_part(facts, "host_callbacks"),
         token_count=len(_part(facts, "ordered_effects")),
-        constants=constants,
-        kept=[at - len(hoisted) for at in kept[skipped:]],
+        constants=[hoisted[at] for at in kept if at < len(hoisted)],
+        kept=[at - len(hoisted) for at in kept if at >= len(hoisted)],
         closed_references=_part(mutation, "in_mut") if mutation else (),
-        input_avals=_part(facts, "global_in_avals")[skipped:],
-        output_avals=_part(facts, "global_out_avals"),
-        updated=[at - skipped for at in (mutation.out_mut if mutation else ()) if at is not None],
+        updates_references=bool(mutation),
     )
-
-
-def _with_large_constants_as_arguments(traced: Any) -> tuple[Any, list[Any]]:
-    """Newer versions of JAX do this themselves. As text, a model's weights take seconds."""
-    jaxpr = traced.jaxpr
-    large = [
-        at
-        for at, constant in enumerate(jaxpr.consts)
-        if not isinstance(constant, jax.Ref) and np.size(constant) > _LARGEST_CONSTANT_IN_TEXT
-    ]
-    if not large:
-        return traced, []
-
-    def function(*arguments: Any) -> Any:
-        constants = dict(enumerate(jaxpr.consts)) | dict(zip(large, arguments, strict=False))
-        return _eval_jaxpr(jaxpr.jaxpr, list(constants.values()), *arguments[len(large) :])
-
-    avals = [jaxpr.jaxpr.constvars[at].aval for at in large]
-    jitted = jax.jit(function, donate_argnums=[len(large) + at for at in donated_leaves(traced)])
-    return jitted.trace(*avals, *jaxpr.in_avals), [jaxpr.consts[at] for at in large]
-
-
-def donated_leaves(traced: Any) -> list[int]:
-    return [at for at, donated in enumerate(_part(traced, "_params")["donated_invars"]) if donated]
-
-
-def _frozen(constant: Any) -> np.ndarray:
-    """The constant as it is now, whatever happens later to a NumPy array behind it."""
-    if isinstance(constant, jax.Array):
-        return np.require(np.asarray(unwrap_key(constant)), requirements=["C", "A"])
-    return np.array(constant, order="C")
 
 
 def hlo_text(stablehlo: str | bytes) -> str:
     options = _print_options()
     options.print_metadata = True
     return _to_computation(stablehlo, use_tuple_args=False).as_hlo_module().to_string(options)
-
-
-def _with_turns(module: Any) -> Any:
-    """A copy in which ops are numbered in program order, which printing as HLO loses."""
-    turns = itertools.count()
-
-    def mark(op: Any) -> Any:
-        if op.name in _OPS_THAT_MAY_CALL_BACK:
-            turn = _StringAttr.get(str(next(turns)))
-            op.attributes["mhlo.frontend_attributes"] = _DictAttr.get({TURN: turn})
-        return _ADVANCE
-
-    with module.context:
-        copy = module.operation.clone(ip=False)  # Not into the module that XLA may be lowering.
-        copy.operation.walk(mark)
-    return copy

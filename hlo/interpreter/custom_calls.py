@@ -8,6 +8,7 @@ import numpy as np
 
 from slicewise.hlo.custom_calls import IDENTITY_TARGETS, LAPACK_TARGETS, describe_target
 from slicewise.hlo.errors import UnsupportedError
+from slicewise.hlo.interpreter import sparse
 from slicewise.hlo.interpreter.elementwise import in_double_precision
 from slicewise.hlo.interpreter.reductions import top_k
 from slicewise.hlo.interpreter.step import Array, Rule, Step
@@ -38,6 +39,9 @@ _TARGETS: dict[str, Rule] = {
     "TopK": _top_k,
     "cpu_digamma_ffi": _digamma,
     "cpu_lgamma_ffi": _log_gamma,
+    "cpu_csr_sparse_dense_ffi": sparse.csr_product,
+    "tridiagonal_solve_perturbed_ffi": sparse.perturbed_tridiagonal_solve,
+    "dce_sink": lambda step, *operands: (),
 }
 
 

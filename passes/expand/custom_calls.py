@@ -8,7 +8,7 @@ from functools import partial
 from slicewise.hlo.custom_calls import IDENTITY_TARGETS, describe_target
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.types import S32, ArrayType, TupleType
-from slicewise.passes.expand import lapack, sorting
+from slicewise.passes.expand import lapack, sorting, sparse
 from slicewise.passes.expand.arrays import Array, Graph, Results
 from slicewise.passes.expand.lapack import expect, require
 
@@ -16,7 +16,7 @@ from slicewise.passes.expand.lapack import expect, require
 def custom_call(graph: Graph, *operands: Array) -> Results:
     target = graph.attrs["custom_call_target"]
     if target not in TARGETS:
-        raise UnsupportedError(f"not supported: {describe_target(target)}")
+        raise UnsupportedError(f"{graph.original.name}: not supported: {describe_target(target)}")
     return TARGETS[target](graph, *operands)
 
 
@@ -24,6 +24,12 @@ def _identity(graph: Graph, *operands: Array) -> Results:
     types = [each.instruction.type for each in operands]
     require(graph, types == [graph.original.type], "one operand, of the type of its result")
     return operands[0]
+
+
+def _sink(graph: Graph, *operands: Array) -> Results:
+    """It keeps its operand alive for those who read XLA's output, and has no effect."""
+    require(graph, graph.original.type == TupleType(()), "no result")
+    return []
 
 
 def _only_array(graph: Graph, operands: tuple[Array, ...]) -> Array:
@@ -60,5 +66,8 @@ TARGETS: dict[str, Callable[..., Results]] = {
     "TopK": _top_k,
     "cpu_lgamma_ffi": partial(_elementwise, "lgamma"),
     "cpu_digamma_ffi": partial(_elementwise, "digamma"),
+    "cpu_csr_sparse_dense_ffi": sparse.csr_product,
+    "tridiagonal_solve_perturbed_ffi": sparse.perturbed_tridiagonal_solve,
+    "dce_sink": _sink,
     **lapack.TARGETS,
 }

@@ -1,8 +1,10 @@
 import collections
+import gc
 import operator
 import pickle
 import subprocess
 import sys
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -233,3 +235,130 @@ def test_stablehlo_is_parsed_compiled_and_interpreted():
     assert slicewise.interpret(text, X).tolist() == [1, 2, 5, 10]
     with pytest.raises(slicewise.ParseError, match=r"broken\.mlir"):
         slicewise.parse(text.replace("multiply", "multiplied"), "broken.mlir")
+
+
+BOTH_PATHS = pytest.mark.parametrize("numpy", [False, True])
+
+
+@BOTH_PATHS
+def test_clearing_the_caches_of_jax_forgets_the_trace(numpy):
+    scale = 1
+    scaled = slicewise.jit(lambda x: x * scale, numpy=numpy)
+    scaled(X)
+    scale = 2
+    jax.clear_caches()
+    assert scaled(X)[1] == 2
+
+
+def test_a_result_is_no_transfer():
+    x = jnp.ones(2)
+    with jax.transfer_guard("disallow"):
+        result = doubled(x)
+    assert result.tolist() == [2, 2]
+
+
+@BOTH_PATHS
+def test_symbolic_shapes_of_an_exported_function_are_refined(numpy):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+    exported = jax.export.export(jax.jit(lambda x: x * x.shape[0]))(shape)
+    assert slicewise.jit(exported.call, numpy=numpy)(X).tolist() == [0, 4, 8, 12]
+
+
+@BOTH_PATHS
+def test_debug_nans_checks_the_results(numpy):
+    f = slicewise.jit(jnp.log, numpy=numpy)
+    f(-X)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        f(-X)
+
+
+@BOTH_PATHS
+def test_denormals_are_kept_unless_asked(numpy):
+    tiny = np.full(3, 1e-20, np.float32)
+    assert np.asarray(slicewise.jit(jnp.square, numpy=numpy)(tiny)).view(np.int32).all()
+    flushed = slicewise.jit(jnp.square, numpy=numpy, flush_denormals=True)(tiny)
+    assert not np.asarray(flushed).view(np.int32).any()
+
+
+def test_numpy_results_come_with_keys_donations_and_references_too():
+    key, bits = slicewise.jit(lambda k: (k, jax.random.bits(k)), numpy=True)(jax.random.key(0))
+    assert (key, type(bits)) == (jax.random.key(0), np.ndarray)
+    total, x = jax.new_ref(jnp.zeros(4)), jnp.ones(4)
+
+    def add(x):
+        total[...] += x
+        return x + 1
+
+    assert_same(slicewise.jit(add, numpy=True, donate_argnums=0)(x), np.full(4, 2, np.float32))
+    assert (total[0], x.is_deleted()) == (1, True)
+
+
+@BOTH_PATHS
+def test_large_constants_of_inner_functions_are_not_text(numpy):
+    table = np.arange(50_000, dtype=np.float32)
+    look_up = jax.jit(lambda at: jnp.asarray(table)[at])
+    f = slicewise.jit(
+        lambda at: jax.lax.fori_loop(0, 3, lambda i, x: x + look_up(at + i), look_up(at)),
+        numpy=numpy,
+    )
+    assert f(10) == 43
+    assert len(str(f.executable(10).module)) < 20_000
+
+
+def test_the_other_keywords_and_the_stages_of_jax_jit_work():
+    place = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    f = slicewise.jit(
+        lambda x, _: x + 1, inline=True, keep_unused=True, in_shardings=place, out_shardings=None
+    )
+    assert f.eval_shape(X, X).shape == f.trace(X, X).out_info.shape == (4,)
+    for stage in (f, jax.jit(f)):
+        compiled = stage.lower(X, X).compile()
+        assert "slicewise_" in compiled.as_text()
+        assert compiled(X, X).tolist() == [1, 2, 3, 4]
+    assert len(f.executable(X, X).module.entry.parameters) == 2
+    with pytest.raises(TypeError, match="inlined"):
+        slicewise.jit(abs, inlined=True)
+
+
+def test_it_can_be_put_in_the_place_of_jax_jit(monkeypatch):
+    monkeypatch.setattr(jax, "jit", slicewise.jit)
+    assert jax.grad(jax.jit(lambda x: x * x))(3.0) == 6
+
+
+def _foreign(x):
+    return jax.ffi.ffi_call("foreign", jax.typeof(x))(x)
+
+
+def _narrow(x):
+    return x.astype(jnp.float8_e4m3fn)
+
+
+@pytest.mark.parametrize(("function", "cause"), [(_foreign, "foreign"), (_narrow, "f8e4m3fn")])
+def test_a_refusal_gives_the_source_line(function, cause):
+    line = function.__code__.co_firstlineno + 1
+    with pytest.raises(slicewise.UnsupportedError, match=rf"test_jit_calls\.py:{line}: .*{cause}"):
+        slicewise.jit(lambda x: function(x + 1))(X)
+
+
+def test_code_outlives_its_function_while_a_call_is_queued_and_is_then_freed():
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: x @ x, x))
+    x = jnp.eye(300)
+    f = slicewise.jit(lambda x: x + 41)
+    f(slow(x))
+    code, queued = weakref.ref(f.executable(x)), f(slow(x))
+    del f
+    gc.collect(), gc.collect()
+    assert queued[0, 0] == 42
+    jax.block_until_ready(slow(x))
+    gc.collect(), gc.collect()
+    assert code() is None
+
+
+@pytest.mark.parametrize("version", [(1, 3), (0, 2)])
+def test_another_version_of_the_ffi_is_refused(version, tmp_path, monkeypatch):
+    header = tmp_path / "xla/ffi/api/c_api.h"
+    header.parent.mkdir(parents=True)
+    header.write_text("#define XLA_FFI_API_MAJOR {}\n#define XLA_FFI_API_MINOR {}".format(*version))
+    monkeypatch.setattr(jax.ffi, "include_dir", lambda: str(tmp_path))
+    with pytest.raises(slicewise.UnsupportedError, match=r"version {}\.{} of".format(*version)):
+        slicewise.jit(abs)

@@ -1,11 +1,14 @@
 """Donation, references and host callbacks."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import io_callback
+from jax.experimental import buffer_callback, io_callback
 
 import slicewise
 from slicewise.runtime.program import aligned_bytes
@@ -79,7 +82,7 @@ def test_references_are_updated_whether_passed_or_closed_over(size):
     assert (calls[0], passed[1], before[1]) == (2, 7, 1)
 
 
-def test_large_constants_are_frozen_parameters_beside_references_and_donations():
+def test_large_constants_are_parameters_beside_references_and_donations():
     table, dead = np.arange(LARGE, dtype=np.float32), np.ones(LARGE, np.float32)
     calls, passed = jax.new_ref(jnp.int32(0)), jax.new_ref(jnp.zeros(LARGE))
 
@@ -92,7 +95,6 @@ def test_large_constants_are_frozen_parameters_beside_references_and_donations()
 
     x = jnp.ones(LARGE)
     assert len(str(f.executable(0, passed, x).module)) < 10_000
-    table[:] = 0
     assert (f(0, passed, x)[5], passed[5], calls[...], x.is_deleted()) == (6, 5, 1, True)
 
 
@@ -197,3 +199,57 @@ def test_the_checks_of_equinox_fire_only_when_they_fail():
     assert f(jnp.ones(2)).tolist() == [2, 2]
     with pytest.raises(Exception, match="it is negative"):
         f(jnp.array([1.0, -1.0]))
+
+
+def test_a_partitioned_callback_runs():
+    seen = []
+    slicewise.jit(lambda x: jax.debug.callback(seen.append, x, partitioned=True))(3)
+    assert seen == [3]
+
+
+def test_a_buffer_callback_writes_its_results_and_starts_from_those_it_aliases():
+    def fill(context, results, x, y):
+        assert context.stage == buffer_callback.ExecutionStage.EXECUTE
+        assert results[0].writeable
+        np.asarray(results[0])[...] = 2 * np.asarray(x)
+        np.asarray(results[1])[0] = 7
+
+    def f(x, y):
+        return buffer_callback.buffer_callback(fill, (x, y), input_output_aliases={1: 1})(x, y)
+
+    for jit in (jax.jit, slicewise.jit):
+        doubled, patched = jit(f)(jnp.ones(2), jnp.arange(3))
+        assert (doubled.tolist(), patched.tolist()) == ([2, 2], [7, 1, 2])
+
+
+slow = jax.jit(lambda x: lax.fori_loop(0, 30, lambda _, x: jnp.tanh(x @ x), x))
+
+
+def test_an_ordered_callback_waits_for_those_of_earlier_calls():
+    seen = []
+
+    def note(number):
+        return lambda x: io_callback(lambda _: seen.append(number), None, x[0, 0], ordered=True)
+
+    x, first, second = jnp.ones((300, 300)), jax.jit(note(1)), slicewise.jit(note(2))
+    for _ in range(2):
+        first(slow(x))
+        second(x)
+    assert seen == [1, 2, 1, 2]
+
+
+def test_an_exception_is_itself_though_an_argument_is_still_being_computed():
+    f, x = slicewise.jit(lambda x: jax.pure_callback(_refuse, x, x)), jnp.ones((300, 300))
+    for _ in range(2):
+        with pytest.raises(KeyError, match="refused"):
+            f(slow(x))
+
+
+def test_queued_calls_whose_callback_uses_jax_do_not_hang():
+    script = """
+import jax, jax.numpy as jnp, numpy as np, slicewise
+inner = slicewise.jit(lambda x: jax.pure_callback(lambda a: np.asarray(jnp.sin(a) @ a), x, x))
+outer, x = jax.jit(lambda x: inner(x @ x)), jax.block_until_ready(jnp.ones((300, 300)) / 300)
+jax.block_until_ready([outer(x) for _ in range(60)])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

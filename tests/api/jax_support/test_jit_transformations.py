@@ -1,8 +1,13 @@
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import checkify
 from support.against_jax import assert_same
 
 import slicewise
@@ -45,9 +50,9 @@ def test_a_transformation_gives_what_it_gives_of_jax_jit(name):
 def test_under_jit_the_function_and_its_gradient_are_custom_calls():
     f = slicewise.jit(lambda x: jnp.sin(x).sum())
     for outer in (f, jax.grad(f)):
-        text = jax.jit(outer).lower(X).as_text()
-        assert "custom_call @slicewise_" in text
-        assert "sine" not in text
+        text = jax.jit(outer).lower(X).compile().as_text()
+        assert 'custom_call_target="slicewise_' in text
+        assert "sine(" not in text
 
 
 def test_an_inner_function_is_inlined_even_if_xla_has_seen_the_outer():
@@ -65,7 +70,7 @@ def test_an_inner_function_is_inlined_even_if_xla_has_seen_the_outer():
 def test_a_repeated_gradient_compiles_nothing(monkeypatch):
     gradient = jax.grad(slicewise.jit(lambda x: (x * x).sum()))
     gradient(X)
-    monkeypatch.delattr("slicewise.jax_support.compilation.compile_lowering")
+    monkeypatch.delattr("slicewise.jax_support.routing.compile_extract")
     assert_same(gradient(X + 1), jnp.asarray(2 * (X + 1)))
 
 
@@ -140,3 +145,70 @@ def test_an_exception_under_jit_becomes_an_error_of_jax():
     f = jax.jit(slicewise.jit(lambda x: jax.pure_callback(refuse, x, x)))
     with pytest.raises(jax.errors.JaxRuntimeError, match="KeyError: 'refused'"):
         f(X).block_until_ready()
+
+
+def _searches(x):
+    counts, _ = jnp.histogram(x, 2)
+    places = jnp.searchsorted(x, x) + jnp.nonzero(x, size=3)[0]
+    return jnp.interp(x, jnp.arange(3.0), x * x) * places + counts[0]
+
+
+@pytest.mark.parametrize("name", ["jit", "grad", "vmap"])
+def test_functions_that_jax_lowers_late_can_be_transformed(name):
+    def f(x, unused, steps):
+        return {"loss": _searches(x).sum()}
+
+    transform = TRANSFORMATIONS[name]
+    assert_same(transform(slicewise.jit(f))(X), transform(jax.jit(f))(X))
+
+
+def test_checkify_sees_inside():
+    checked = checkify.checkify(slicewise.jit(jnp.log), checkify.float_checks)
+    assert checked(X)[0].get() is None
+    assert "nan generated" in checked(-X)[0].get()
+
+
+def test_options_survive_a_transformation(monkeypatch):
+    from slicewise.jax_support import routing
+
+    seen, compile_extract = [], routing.compile_extract
+    monkeypatch.setattr(
+        routing, "compile_extract", lambda *args: seen.append(args[1]) or compile_extract(*args)
+    )
+    f = slicewise.jit(lambda x: jnp.sin(x).sum(), alias="local", threads=1, flush_denormals=True)
+    jax.grad(f)(X), jax.jit(lambda x: f(x) + f(x[:2]))(X)
+    assert len(seen) == 4
+    assert {(each.alias, each.threads, each.flush_denormals) for each in seen} == {
+        ("local", 1, True)
+    }
+
+
+def test_an_export_of_a_function_is_portable():
+    exported = jax.export.export(slicewise.jit(jnp.square))(X)
+    assert "custom_call" not in exported.mlir_module()
+    assert_same(exported.call(X), jnp.square(X))
+
+
+def test_each_of_several_devices_runs_the_function_on_its_shard():
+    script = """
+import jax, jax.numpy as jnp, numpy as np, pytest, slicewise
+mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,))
+def mapped(f):
+    return jax.jit(jax.shard_map(slicewise.jit(f), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i")))
+x = np.arange(4.0)
+assert mapped(jnp.cumsum)(x).tolist() == [0, 1, 2, 5]
+assert "slicewise_" in mapped(jnp.cumsum).lower(x).compile().as_text()
+assert jax.pmap(slicewise.jit(jnp.sum))(x.reshape(2, 2)).tolist() == [1, 5]
+for f in (lambda x: x + jax.lax.psum(x, "i"), lambda x: x + jax.lax.axis_index("i")):
+    with pytest.raises(slicewise.UnsupportedError, match="all-reduce|index of a device"):
+        mapped(f)(x)
+with pytest.raises(slicewise.UnsupportedError, match="several devices"):
+    slicewise.jit(jnp.sum)(jax.device_put(x, jax.NamedSharding(mesh, jax.P("i"))))
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment, timeout=120)
+
+
+def test_a_collective_over_one_device_is_its_operand():
+    total = slicewise.jit(lambda x: lax.psum(x, "i") + lax.axis_index("i"))
+    assert jax.pmap(total, "i")(X[None]).tolist() == [X.tolist()]

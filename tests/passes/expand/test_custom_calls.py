@@ -37,6 +37,7 @@ VALID = [
     ("lapack_dormqr_ffi", [f64(3, 3), f64(3), f64(3, 2)], [f64(3, 2)], {"left": True, "transpose": False}),
     ("lapack_dgtsv_ffi", [f64(3), f64(3), f64(3), f64(3, 2)], [f64(3), f64(3), f64(3), f64(3, 2), s32()], {}),
     ("cpu_lgamma_ffi", [f64(3)], [f64(3)], {}),
+    ("tridiagonal_solve_perturbed_ffi", [f64(3), f64(3), f64(3), f64(3, 2)], [f64(3, 2)], {}),
     ("Sharding", [f64(3)], [f64(3)], {}),
     ("TopK", [f64(2, 9)], [f64(2, 3), s32(2, 3)], {}),
 ]  # fmt: skip
@@ -62,6 +63,13 @@ def test_any_type_that_does_not_fit_is_a_shape_error(target, operands, results, 
     for case in cases:
         with pytest.raises(ShapeError, match=target):
             expand(unverified(target, *case, options))
+
+
+def test_a_sparse_product_needs_a_start_for_each_row_and_a_column_for_each_entry():
+    for starts, columns in ((s32(3), s32(5)), (s32(4), s32(6)), (f64(4), f64(5))):
+        operands = [f64(5), starts, columns, f64(2, 6)]
+        with pytest.raises(ShapeError, match="cpu_csr_sparse_dense_ffi"):
+            expand(unverified("cpu_csr_sparse_dense_ffi", operands, [f64(3, 6)]))
 
 
 def test_an_option_that_lapack_does_not_know_is_a_shape_error():
