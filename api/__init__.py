@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from slicewise import analysis, buffers
+from slicewise import analysis, buffers, wiring
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.compiler import compile
 from slicewise.emitter.scopes import AliasScopes
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from slicewise.jax_support.function import jit as jit
     from slicewise.numba_support import njit as njit
     from slicewise.report import explain as explain
+
+wiring.connect()
 
 __version__ = "0.1.0"
 

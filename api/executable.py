@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from slicewise import pickling
+from slicewise import extensions
 from slicewise.hlo.ir import Module, copy_module
 from slicewise.hlo.variables import DEFAULT_VARIABLES, Variables
 from slicewise.options import Options
@@ -98,20 +98,16 @@ class Executable:
 
     def explain(self, *args: Any, timing: bool = True) -> Any:
         """A report on why the program is fast or slow, for these arguments or seeded ones."""
-        from slicewise.report import explain
-
-        return explain(self, args or None, timing)
+        return extensions.explain(self, args or None, timing)
 
     @cached_attribute
     def _numba_type_(self) -> Any:
         """Numba asks for this when it meets an executable in a function that it compiles."""
-        from slicewise.numba_support.calls import type_of_executable
-
-        return type_of_executable(self._caller)
+        return extensions.numba_type(self._caller)
 
     def __reduce__(self) -> tuple[Any, ...]:
         text = self._build.source.text_to_store()
-        return pickling.reduce(text, self.options, self.variables, self._bindings.externals)
+        return extensions.reduce(text, self.options, self.variables, self._bindings.externals)
 
     def __repr__(self) -> str:
         interface = self._caller.program.interface

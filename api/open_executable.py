@@ -7,6 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from slicewise import extensions
 from slicewise.hlo.arguments import check_arguments, refuse_keywords
 from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Module, copy_module
@@ -69,9 +70,7 @@ class OpenExecutable(Generic[Variant]):
 
     def explain(self, *args: Any, timing: bool = True) -> Any:
         """A report on the variant that these arguments run, and on what it is specialized on."""
-        from slicewise.report import explain
-
-        return explain(self, args or None, timing)
+        return extensions.explain(self, args or None, timing)
 
     def _variant(self, args: Sequence[Any]) -> Variant:
         key = variant_key(self.constraints, args)

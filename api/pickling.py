@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from slicewise import extensions
+from slicewise.compiler import compile
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Module
 from slicewise.hlo.types import ELEMENT_OF_DTYPE, ELEMENT_TYPES
@@ -42,8 +44,6 @@ def reduce(
 
 
 def restore(version: int, fields: Mapping[str, Any]) -> Any:
-    from slicewise.compiler import compile  # It makes the executables that import this module.
-
     _require_known(version)
     bindings = {key: fields[key] for key in ("variables", "externals")}
     return compile(fields["text"], **fields["options"], **bindings)
@@ -54,10 +54,8 @@ def reduce_jit(function: Callable[..., Any], keywords: Mapping[str, Any]) -> Rec
 
 
 def restore_jit(version: int, function: Callable[..., Any], keywords: Mapping[str, Any]) -> Any:
-    from slicewise.jax_support.function import jit  # It needs the jax extra.
-
     _require_known(version)
-    return jit(function, **keywords)
+    return extensions.jit(function, **keywords)
 
 
 def _reduce_module(module: Module) -> Recipe:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from slicewise import extensions
 from slicewise.extras import MissingExtraError
 from slicewise.hlo import interpreter, parser
 from slicewise.hlo.errors import ParseError
@@ -24,11 +25,11 @@ def parse(text: str, filename: str = "<text>") -> Module:
     except parser.StableHloText:
         pass
     try:
-        from slicewise.jax_support.stablehlo import to_hlo
+        converted = extensions.stablehlo_to_hlo(text, filename)
     except MissingExtraError as error:
         message = f"{filename}: this is StableHLO, and reading {error}"
         raise MissingExtraError(message, name=error.name) from None
-    return parser.parse(to_hlo(text, filename), f"{filename} (as HLO)")
+    return parser.parse(converted, f"{filename} (as HLO)")
 
 
 def interpret(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
-from slicewise import pickling
+from slicewise import extensions
 from slicewise.executable import Executable
 from slicewise.hlo.ir import Module
 from slicewise.hlo.variables import DEFAULT_VARIABLES, Variables
@@ -40,4 +40,4 @@ class Variants(OpenExecutable[Executable]):
         raise AttributeError(message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce(str(self._module), self.options, self.variables, self._externals)
+        return extensions.reduce(str(self._module), self.options, self.variables, self._externals)
