@@ -75,14 +75,15 @@ class Constraints(dict[Instruction, Constraint]):
 class Cluster:
     """Ops that become one op, at the place of the last. Only the engine changes a cluster."""
 
-    __slots__ = ("constraints", "device", "last", "members")
+    __slots__ = ("constraints", "device", "kind", "last", "members")
 
     def __init__(
         self, op: Instruction, position: int, device: str | None, constraints: Constraints
     ) -> None:
         self.members = {op: position}  # With their positions in the computation.
         self.last = op
-        self.device = device
+        self.device = device  # Where the user placed it.
+        self.kind: str | None = None  # What sort of kernel it becomes.
         self.constraints = constraints  # On members and on inputs.
 
     @property

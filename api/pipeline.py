@@ -45,7 +45,7 @@ def lower(
     flat = simplify(flat, names, use_blas)
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
-    fused = fuse(flat, names, target, options.policies, options.filter)
+    fused = fuse(flat, names, target, options.policies, options.filter, references_may_overlap)
     plan = plan_memory(fused.module, names, options.donate, references_may_overlap)
     llvm_ir, interface = emit(
         module,

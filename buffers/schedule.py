@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from heapq import heappop, heappush
 
 from slicewise.analysis.resources import ResourceAliases
 from slicewise.analysis.side_effects import SideEffects
 from slicewise.buffers.program import Program, accessed, is_small
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import inputs
+from slicewise.passes.scheduling import list_schedule
 
 Cells = Mapping[Instruction, Sequence[Instruction]]  # The large local cells that each op uses.
 
@@ -71,34 +71,18 @@ def _frugal_order(
         ]
         for op in ops
     }
-    on_demand = _depth_first(ops, needs)
-    rank = {op: k for k, op in enumerate(on_demand)}
-    followers: dict[Instruction, list[Instruction]] = {op: [] for op in ops}
-    for op in ops:
-        for needed in needs[op]:
-            followers[needed].append(op)
-    waiting = {op: len(needs[op]) for op in ops}
     uses_left = Counter(cell for op in ops for cell in cells[op])
     live: set[Instruction] = set()
-    ready: list[tuple[bool, int]] = []
 
-    def offer(op: Instruction) -> None:
+    def takes_memory(op: Instruction) -> bool:
         taken = sum(cell.array.bytes for cell in cells[op] if cell not in live)
-        freed = sum(cell.array.bytes for cell in cells[op] if uses_left[cell] == 1)
-        heappush(ready, (taken > freed, rank[op]))
+        return taken > sum(cell.array.bytes for cell in cells[op] if uses_left[cell] == 1)
 
-    for op in ops:
-        if not waiting[op]:
-            offer(op)
     order = []
-    while ready:
-        order.append(op := on_demand[heappop(ready)[1]])
+    for op in list_schedule({op: needs[op] for op in _depth_first(ops, needs)}, takes_memory):
+        order.append(op)
         live.update(cells[op])
         uses_left.subtract(cells[op])
-        for follower in followers[op]:
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                offer(follower)
     return [*head, *order, computation.root]
 
 

@@ -14,6 +14,7 @@ times; those that wait on the larger are retried when nothing else is left to do
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -78,16 +79,21 @@ def find_clusters(
     filter: Filter | None = None,
     *,
     start_from: Clustering | None = None,
+    kind: Callable[[Instruction], str | None] | None = None,
 ) -> Clustering:
     """Merge the ops that the policies accept until no more can be merged.
 
     `start_from` is an earlier result to continue, with its members and devices. It is updated in
-    place, so what a policy has noted about its Cluster objects stays valid.
+    place, so what a policy has noted about its Cluster objects stays valid. `kind` says what sort
+    of kernel an op needs; all members of a cluster need the same.
     """
     policy_set = PolicySet(policies)
     clustering = start_from or _singletons(computation, policy_set, filter)
     if clustering.computation is not computation:
         raise ArgumentError(f"start_from is not a clustering of {computation.name}")
+    if kind is not None and start_from is None:
+        for op, cluster in clustering._cluster_of.items():
+            cluster.kind = kind(op)
     engine = _Engine(computation, policy_set, clustering._cluster_of)
     engine.run()
     clustering.clusters = [each for op, each in engine.cluster_of.items() if each.last is op]
@@ -134,7 +140,7 @@ class _Engine:
                 producer = cluster_of.get(operand)
                 if producer is not None and producer is not own:
                     self.uses[producer].append(position)
-        self.recent_users: dict[Instruction, dict[str | None, list[Instruction]] | None] = {}
+        self.recent_users: dict[Instruction, dict[Hashable, list[Instruction]] | None] = {}
         self.refused: list[Refusal] = []
         self.waiting: dict[Cluster, list[int]] = {}  # Indices into `refused`, as are the next two.
         self.retries: list[int] = []
@@ -170,19 +176,19 @@ class _Engine:
     def _attempt_siblings(self, value: Instruction, op: Instruction) -> None:
         if value not in self.recent_users:
             self.recent_users[value] = {} if self.policies.joins_users_of(value) else None
-        by_device = self.recent_users[value]
-        if by_device is None:
+        by_sort = self.recent_users[value]
+        if by_sort is None:
             return
-        device = self.cluster_of[op].device
-        if by_device and device not in by_device:
-            self._attempt(next(iter(by_device.values()))[0], op)  # Only to record the refusal.
-        siblings = by_device.get(device, [])
+        sort = self.cluster_of[op].device, self.cluster_of[op].kind
+        if by_sort and sort not in by_sort:
+            self._attempt(next(iter(by_sort.values()))[0], op)  # Only to record the refusal.
+        siblings = by_sort.get(sort, [])
         for sibling in siblings:
             self._attempt(sibling, op)
         latest: dict[Cluster, Instruction] = {}
         for user in (op, *siblings):
             latest.setdefault(self.cluster_of[user], user)
-        by_device[device] = list(latest.values())[: tuning().siblings_tried]
+        by_sort[sort] = list(latest.values())[: tuning().siblings_tried]
 
     def _attempt(self, first: Instruction, second: Instruction) -> None:
         reason = self._merge_or_refuse(first, second, len(self.refused))
@@ -212,6 +218,8 @@ class _Engine:
             return None
         if earlier.device != later.device:
             return f"they run on different devices, {earlier.device} and {later.device}"
+        if earlier.kind != later.kind:
+            return f"they are different kinds of kernel, {earlier.kind} and {later.kind}"
         if self.position[earlier.last] > self.position[later.last]:
             earlier, later = later, earlier
         blocker = self._user_before(earlier, self.position[later.last])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from slicewise.analysis.constraints import Cluster
@@ -32,11 +32,13 @@ def outline_clusters(
     kind: Callable[[Cluster], str] = _custom,
     *,
     callees: Callees | None = None,
+    repeated: Container[Instruction] = (),
 ) -> Outlined:
     """A copy of the computation with these clusters outlined: all that were found, or some.
 
     A cluster's computation has a parameter for each of its inputs, and returns a tuple of the
     values that are used outside it. `callees` replaces computations that the ops call.
+    The `repeated` ops, which only clusters and they themselves use, move into each user.
     """
     cluster_of = {op: cluster for cluster in clusters for op in cluster.members}
     visible = {computation.root}
@@ -50,11 +52,13 @@ def outline_clusters(
     replacement: Replacement = {}
     # An op of a cluster that was left out may stand above a value that has moved down.
     waiting: dict[Instruction, list[Instruction]] = {}
-    ready = deque(op for op in computation.instructions if _stands_at(op, cluster_of.get(op)))
+    staying = (op for op in computation.instructions if op not in repeated)
+    ready = deque(op for op in staying if _stands_at(op, cluster_of.get(op)))
     while ready:
         op = ready.popleft()
         cluster = cluster_of.get(op)
-        inputs = op.operands if cluster is None else cluster.inputs
+        used = op.operands if cluster is None else cluster.inputs
+        inputs = [value for value in used if value not in repeated]
         if missing := [value for value in inputs if value not in replacement]:
             waiting.setdefault(missing[-1], []).append(op)
             continue
@@ -63,7 +67,8 @@ def outline_clusters(
         else:
             members = cluster.operations
             results = [member for member in members if member in visible]
-            body = _body(members, inputs, results, callees)
+            copied = _with_operands([value for value in used if value in repeated])
+            body = _body([*copied, *members], inputs, results, callees)
             attrs: dict[str, Any] = {"calls": body, "kind": kind(cluster)}
             if cluster.device is not None:
                 attrs["device"] = cluster.device
@@ -86,6 +91,11 @@ def outline_clusters(
 
 def _stands_at(op: Instruction, cluster: Cluster | None) -> bool:
     return cluster is None or cluster.last is op
+
+
+def _with_operands(ops: Iterable[Instruction]) -> dict[Instruction, None]:
+    """The ops and all that they use, each after its operands."""
+    return {each: None for op in ops for each in (*_with_operands(op.operands), op)}
 
 
 def _body(

@@ -19,7 +19,6 @@ from slicewise.report.labels import Labels
 from slicewise.report.steps import Step
 
 _PLAINER = {
-    "they run on different devices, ": "they are different kinds of kernel, ",
     "dominance: ": "",
     "(tuple) takes it from memory": "passes it on, as a result or to a loop or a branch",
     "merged cluster": "fused kernel",
@@ -108,7 +107,7 @@ def unfused(refusals: Sequence[Refusal], labels: Labels) -> list[Unfused]:
         if producer not in consumer.operands or producer.opcode == "constant":
             continue
         array = max(result_arrays(producer), key=lambda each: each.bytes)
-        is_by_choice = "polic" in reason or "placed on" in reason
+        is_by_choice = "polic" in reason or "different devices" in reason
         if array.size <= tuning().register_elements and not is_by_choice:
             continue
         entry = Unfused(

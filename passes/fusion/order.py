@@ -1,16 +1,16 @@
-"""Duplicates cheap producers, and orders a computation so that ops that belong together meet.
+"""Prepares a computation for clustering: duplicates producers, and picks an order for the ops.
 
-A cluster sits where its last member is, so the order decides what can merge. Ops in registers run
-in phases, each as long as it can be. The ops of one loop nest stand right before its stored op.
-Where it can, a reader of a value goes ahead of the op that updates the value in place.
+The policies decide what merges. But a cluster sits where its last member is, and cannot move past a
+user, so a good order gives them more to choose from. Small ops run together for as long as any is
+ready. The producers that a loop nest computes for itself stand right before it. Where it can, a
+reader of a value goes ahead of the op that updates the value in place.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
 
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction
@@ -24,21 +24,32 @@ from slicewise.passes.flat import (
     result_arrays,
     updated_operands,
 )
-from slicewise.passes.fusion.devices import reads_from_memory, register_demand
+from slicewise.passes.fusion.devices import reads_from_memory
 from slicewise.passes.fusion.storage import Storage
 from slicewise.passes.names import Names
+from slicewise.passes.scheduling import list_schedule
 from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import without_reshapes
 
 _MADE_FROM_NOTHING = ("constant", "iota", "broadcast")
+_NO_CODE = ("constant", "view-ref")
+
+Predecessors = Callable[[Instruction], Sequence[Instruction]]  # As the side effects require.
 
 
 @dataclass
 class Arrangement:
+    """A copy of a computation in its new order, and what the policies ask about its ops."""
+
     computation: Computation
-    devices: dict[Instruction, KernelKind]
-    groups: dict[Instruction, Hashable]  # Equal for ops that should share a kernel.
-    epochs: dict[Instruction, int]  # How many ops before it may update memory in place.
+    kinds: dict[Instruction, KernelKind] = field(
+        default_factory=dict
+    )  # Of the ops that need a kernel.
+    duplicates: set[Instruction] = field(default_factory=set)  # Each was made for a single op.
+    literals: set[Instruction] = field(default_factory=set)  # Each kernel makes these for itself.
+    # How many earlier ops may update memory in place, and how many do not run in registers.
+    updates_before: dict[Instruction, int] = field(default_factory=dict)
+    large_ops_before: dict[Instruction, int] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -46,32 +57,25 @@ class _Unit:
     """An op that is kept, with the producers that are repeated for it and its tuple's elements."""
 
     op: Instruction
-    position: int
     repeated: list[Instruction]
     reads: list[Instruction]
     elements: list[Instruction]
-    followers: list[_Unit] = field(default_factory=list)
-    waits_for: int = 0
-    would_follow: list[_Unit] = field(default_factory=list)
-    would_wait_for: int = 0
-    is_placed: bool = False
 
 
-def with_own_fills(computation: Computation, names: Names) -> Computation:
-    """Give each op that may consume a broadcast its own, as a fill is cheaper than a copy."""
+def give_own_fills(computation: Computation, names: Names) -> None:
+    """Give each op that may overwrite a broadcast its own, as a fill is cheaper than a copy."""
     instructions: list[Instruction] = []
-    new: dict[Instruction, Instruction] = {}
     for op in computation.instructions:
-        operands = [new[operand] for operand in op.operands]
+        operands = list(op.operands)
         consumed = range(len(operands)) if op.opcode == "tuple" else dict(updated_operands(op))
         for k in consumed:
             if (fill := operands[k]).opcode in ("broadcast", "iota"):
                 operands[k] = copy_of(fill, fill.operands, names.fresh(fill.name))
                 names.became(fill.name, operands[k].name)
                 instructions.append(operands[k])
-        new[op] = copy_of(op, operands)
-        instructions.append(new[op])
-    return Computation(computation.name, instructions, new[computation.root])
+        op.operands = tuple(operands)
+        instructions.append(op)
+    computation.instructions = instructions
 
 
 class Arranger:
@@ -91,18 +95,16 @@ class Arranger:
         self.in_registers = {op for op, device in devices.items() if device is KernelKind.REGISTERS}
         self.position = {op: k for k, op in enumerate(computation.instructions)}
         self.new: dict[Instruction, Instruction] = {}
-        self.copies: dict[tuple[Hashable, Instruction], Instruction] = {}
-        self.result = Arrangement(Computation(computation.name, [], computation.root), {}, {}, {})
-        self.epoch = 0
+        self.repeated: dict[Instruction, Instruction] = {}  # The latest copy of each producer.
+        self.literals: dict[Instruction, Instruction] = {}  # Shared until the next large op.
+        self.result = Arrangement(Computation(computation.name, [], computation.root))
+        self.updates = self.large_ops = 0
 
-    def arrange(self) -> Arrangement:
-        first = self.computation.parameters + inputs(self.computation)
-        for op in dict.fromkeys(first):
-            self._append(op, None, None)
-        units = self._units()
-        self._connect(units)
-        for unit, group in self._in_order(units):
-            self._place(unit, group)
+    def arrange(self, predecessors: Predecessors) -> Arrangement:
+        for op in dict.fromkeys(self.computation.parameters + inputs(self.computation)):
+            self.new[op] = self._copy(op, None)
+        for unit in self._in_order(self._units(), predecessors):
+            self._place(unit)
         self.result.computation.root = self.new[self.computation.root]
         return self.result
 
@@ -143,114 +145,94 @@ class Arranger:
                         pending.append(operand)
             wanted.update(reads)
             in_order = sorted(repeated, key=self.position.__getitem__)
-            units.append(_Unit(op, self.position[op], in_order, list(reads), elements[op]))
+            units.append(_Unit(op, in_order, list(reads), elements[op]))
         return units[::-1]
 
-    def _connect(self, units: list[_Unit]) -> None:
+    def _in_order(self, units: list[_Unit], predecessors: Predecessors) -> Iterator[_Unit]:
+        """Ops in registers run in the even rounds, and all others in the odd ones."""
         maker = {value: unit for unit in units for value in (unit.op, *unit.elements)}
-        readers: dict[Instruction, list[_Unit]] = defaultdict(list)
-        last_effect = None
-        for unit in units:
-            needed = {maker[value]: None for value in unit.reads if value in maker}
-            if has_effects(unit.op):
-                needed |= {last_effect: None} if last_effect else {}
-                last_effect = unit
-            unit.waits_for = len(needed)
-            for earlier in needed:
-                earlier.followers.append(unit)
-            for value in dict.fromkeys(map(without_reshapes, unit.reads)):
-                readers[value].append(unit)
-        for unit in units:
-            for target in map(without_reshapes, _overwritten(unit.op)):
-                if len(readers[target]) <= tuning().awaited_readers:
-                    for reader in readers[target]:
-                        if reader is not unit:
-                            reader.would_follow.append(unit)
-                            unit.would_wait_for += 1
+        needs = {
+            unit: {maker[each] for each in (*unit.reads, *predecessors(unit.op)) if each in maker}
+            for unit in units
+        }
+        rounds: dict[_Unit | None, int] = {}
+        now = 0
 
-    def _in_order(self, units: list[_Unit]) -> Iterator[tuple[_Unit, Hashable]]:
-        at = {unit.position: unit for unit in units}
-        registers: list[int] = []
-        others: list[int] = []
-        hesitant: list[int] = []  # Ready, but some reader of what they overwrite has not run.
+        def round_of(unit: _Unit) -> int:
+            op = unit.op
+            if op.opcode in _NO_CODE:
+                rounds[unit] = now
+            elif op not in self.in_registers or op not in self.devices:
+                rounds[unit] = now | 1
+            else:
+                rounds[unit] = now + now % 2
+                # It cannot share a kernel with the maker of what it reads from memory.
+                if any(rounds.get(maker.get(each)) == now for each in addressed_operands(op)):
+                    rounds[unit] = now + 2 - now % 2
+            return rounds[unit]
 
-        def offer(unit: _Unit) -> None:
-            if unit.waits_for == 0 and not unit.is_placed:
-                is_scalar = self.devices.get(unit.op) is KernelKind.REGISTERS
-                queue = hesitant if unit.would_wait_for > 0 else registers if is_scalar else others
-                heappush(queue, unit.position)
+        for unit in list_schedule(needs, round_of, _readers_of_overwritten(units)):
+            now = rounds[unit]
+            yield unit
 
-        def release(unit: _Unit) -> None:
-            unit.is_placed = True
-            for follower in unit.would_follow:
-                follower.would_wait_for -= 1
-                if follower.would_wait_for == 0:
-                    offer(follower)
-            for follower in unit.followers:
-                follower.waits_for -= 1
-                offer(follower)
-
-        for unit in units:
-            offer(unit)
-        while registers or others or hesitant:
-            if not registers and not others:
-                unit = at[heappop(hesitant)]
-                unit.would_wait_for = 0
-                offer(unit)
-            # Constants and views cost nothing, and must not end a phase.
-            while others and at[others[0]].op.opcode in ("constant", "view-ref"):
-                unit = at[heappop(others)]
-                yield unit, None
-                release(unit)
-            made: set[Instruction] = set()
-            phase, operations, postponed = object(), 0, []
-            while (
-                registers
-                and operations < tuning().phase_operations
-                and len(made) < tuning().phase_ops
-            ):
-                unit = at[heappop(registers)]
-                op = unit.op
-                if any(o in made and reads_from_memory(op, k) for k, o in enumerate(op.operands)):
-                    postponed.append(unit.position)
-                    continue
-                made.update((op, *unit.elements))
-                operations += register_demand(op)[1]
-                yield unit, phase
-                release(unit)
-                if op in self.refused:
-                    break
-            for position in postponed:
-                heappush(registers, position)
-            while others:
-                unit = at[heappop(others)]
-                yield unit, unit
-                release(unit)
-
-    def _place(self, unit: _Unit, group: Hashable) -> None:
-        op, device = unit.op, self.devices.get(unit.op)
-        group = unit if op in self.refused else group
+    def _place(self, unit: _Unit) -> None:
+        op, kind = unit.op, self.devices.get(unit.op)
+        if kind is not KernelKind.REGISTERS and op.opcode not in _NO_CODE:
+            self.large_ops += 1
+            self.literals = {}
         for each in unit.repeated:
-            if (group, each) not in self.copies:
-                self.copies[group, each] = self._copy(each, device, group)
+            self.repeated[each] = self._duplicate(each, kind)
         for each in (op, *unit.elements):
-            self._append(each, device, group)
-        self.epoch += bool(_overwritten(op))
+            self.new[each] = self._copy(each, kind)
+        self.updates += bool(_overwritten(op))
 
-    def _append(self, op: Instruction, device: KernelKind | None, group: Hashable) -> None:
-        self.new[op] = self._copy(op, device, group)
+    def _duplicate(self, op: Instruction, kind: KernelKind | None) -> Instruction:
+        if op.opcode in _MADE_FROM_NOTHING and all(
+            self._repeats(op, k, kind) and operand in self.literals
+            for k, operand in enumerate(op.operands)
+        ):
+            if op not in self.literals:
+                self.literals[op] = copy_of(op, [self.literals[each] for each in op.operands])
+                self.result.computation.instructions.append(self.literals[op])
+                self.result.literals.add(self.literals[op])
+            return self.literals[op]
+        copy = self._copy(op, kind)
+        self.result.duplicates.add(copy)
+        return copy
 
-    def _copy(self, op: Instruction, device: KernelKind | None, group: Hashable) -> Instruction:
+    def _copy(self, op: Instruction, kind: KernelKind | None) -> Instruction:
         operands = [
-            self.copies[group, operand] if self._repeats(op, k, device) else self.new[operand]
+            (self.repeated if self._repeats(op, k, kind) else self.new)[operand]
             for k, operand in enumerate(op.operands)
         ]
-        copy = copy_of(op, operands)
-        self.result.computation.instructions.append(copy)
-        if device is not None:
-            self.result.devices[copy], self.result.groups[copy] = device, group
-            self.result.epochs[copy] = self.epoch
+        copy, result = copy_of(op, operands), self.result
+        result.computation.instructions.append(copy)
+        if kind is not None:
+            result.kinds[copy] = kind
+            result.updates_before[copy], result.large_ops_before[copy] = (
+                self.updates,
+                self.large_ops,
+            )
         return copy
+
+
+def addressed_operands(op: Instruction) -> list[Instruction]:
+    """The operands that an op in registers needs in memory."""
+    return [operand for k, operand in enumerate(op.operands) if reads_from_memory(op, k)]
+
+
+def _readers_of_overwritten(units: list[_Unit]) -> dict[_Unit, set[_Unit]]:
+    """For each op that would update values in place, the other ops that read them."""
+    readers: dict[Instruction, set[_Unit]] = defaultdict(set)
+    for unit in units:
+        for value in unit.reads:
+            readers[without_reshapes(value)].add(unit)
+    found: dict[_Unit, set[_Unit]] = defaultdict(set)
+    for unit in units:
+        for target in map(without_reshapes, _overwritten(unit.op)):
+            if len(readers[target]) <= tuning().awaited_readers:
+                found[unit] |= readers[target] - {unit}
+    return found
 
 
 def _overwritten(op: Instruction) -> list[Instruction]:

@@ -1,52 +1,90 @@
-"""Fusion, as two policies on the clustering engine."""
+"""Fusion, as policies on the clustering engine. Each rules on clusters of its own kind."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from slicewise.analysis.constraints import Cluster, Constraints, Policy
+from slicewise.analysis.constraints import Cluster, Policy
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ArrayType
 from slicewise.passes.costs import KernelKind, is_unrolled
-from slicewise.passes.fusion.order import Arrangement
+from slicewise.passes.fusion.devices import register_demand
+from slicewise.passes.fusion.order import Arrangement, addressed_operands
 from slicewise.passes.kernels.nests import iteration_space, producer_of
 from slicewise.passes.tuning import tuning
 
 
-class ProducerFusion(Policy):
-    """Joins the ops of one phase in registers, and each stored op with what it computes itself."""
+def is_tuple_element(cluster: Cluster) -> bool:
+    """Such a cluster always joins its operand, as a tuple is never left between two kernels."""
+    return len(cluster.members) == 1 and cluster.last.opcode == "get-tuple-element"
 
-    def __init__(
-        self,
-        arrangement: Arrangement,
-        stored_because: Mapping[str, str],
-        placements: Mapping[Instruction, str | None],
-    ) -> None:
-        self.arrangement, self.stored_because = arrangement, stored_because
-        self.placements = placements  # The devices that the user named.
 
-    def match(self, op: Instruction, results: Constraints) -> Constraints | None:
-        return Constraints() if op in self.arrangement.devices else None
+@dataclass
+class _Line:
+    operations: int  # On scalars.
+    addressed: set[Instruction]  # What it reads from memory.
 
-    def device(self, op: Instruction) -> str | None:
-        return self.arrangement.devices[op]
+
+class RegisterFusion(Policy):
+    """Joins ops on small arrays into straight-line code, if they use each other or one value."""
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self.arrangement = arrangement
+        ops = [op for op, kind in arrangement.kinds.items() if kind is KernelKind.REGISTERS]
+        self.operands = {operand for op in ops for operand in op.operands}
+        self.lines: dict[Cluster, _Line] = {}
 
     def joins_users_of(self, value: Instruction) -> bool:
-        return True
+        return value in self.operands
 
     def veto(self, earlier: Cluster, later: Cluster) -> str | None:
-        first, second = self.placements.get(earlier.last), self.placements.get(later.last)
-        if first != second and "constant" not in (earlier.last.opcode, later.last.opcode):
-            return f"they are placed on the devices {first} and {second}"
-        if self.arrangement.groups[earlier.last] is self.arrangement.groups[later.last]:
+        if earlier.kind is not KernelKind.REGISTERS or is_tuple_element(later):
             return None
-        return self.objection(earlier, later)
+        large_ops_before = self.arrangement.large_ops_before
+        if large_ops_before[earlier.last] != large_ops_before[later.last]:
+            return "a loop, a large op or an effect has to run between them"
+        if later.last in self.arrangement.duplicates:
+            return f"{later.last.name} is computed where it is used"
+        first, second = self._line(earlier), self._line(later)
+        if not earlier.members.keys().isdisjoint(second.addressed):
+            name = min(value.name for value in second.addressed if value in earlier.members)
+            return f"{name} is read by address, so it has to be in memory"
+        too_long = len(earlier.members) + len(later.members) > tuning().phase_ops
+        if too_long or first.operations + second.operations > tuning().phase_operations:
+            return "one kernel for both would take too long to compile"
+        return None
 
-    def objection(self, earlier: Cluster, later: Cluster) -> str | None:
-        if earlier.device is KernelKind.REGISTERS:
-            return "a loop, a large op or an access by address has to run between them"
+    def merged(self, kept: Cluster, absorbed: Cluster) -> None:
+        if kept.kind is KernelKind.REGISTERS:
+            line, other = self._line(kept), self._line(absorbed)
+            line.operations += other.operations
+            line.addressed |= other.addressed
+
+    def _line(self, cluster: Cluster) -> _Line:
+        if cluster not in self.lines:  # It has not merged yet.
+            op = cluster.last
+            is_free = op.opcode == "get-tuple-element" or op in self.arrangement.duplicates
+            operations = 0 if is_free else register_demand(op)[1]
+            self.lines[cluster] = _Line(operations, set(addressed_operands(op)))
+        return self.lines[cluster]
+
+
+class ProducerFusion(Policy):
+    """Joins each loop nest with the producers that the cost model would rather not store."""
+
+    def __init__(self, arrangement: Arrangement, stored_because: Mapping[str, str]) -> None:
+        self.arrangement, self.stored_because = arrangement, stored_because
+
+    def joins_users_of(self, value: Instruction) -> bool:
+        return False
+
+    def veto(self, earlier: Cluster, later: Cluster) -> str | None:
+        if earlier.kind is KernelKind.REGISTERS or is_tuple_element(later):
+            return None
+        if earlier.last in self.arrangement.duplicates:
+            return None
         name = earlier.last.name
         if reason := self.stored_because.get(name):
             return f"{name} is stored, as {reason}"
@@ -57,29 +95,29 @@ class ProducerFusion(Policy):
 class _Nest:
     space: tuple[int, ...]
     reduced_axes: frozenset[int] | None
-    epoch: int
-    arrays: set[Instruction]  # What it reads and stores,
-    shifted: set[Instruction]  # and what it reads at another index than its own.
-    obstacle: str | None
+    updates_before: int
+    arrays: set[Instruction]  # What it reads and stores.
+    shifted: set[Instruction]  # What it reads at another index than its own.
+    obstacle: str | None  # Why it shares its loop with no other.
 
 
 class NestFusion(ProducerFusion):
     """Joins loop nests over one iteration space into one loop with several results."""
 
-    def prepare(self, clusters: list[Cluster], refused: set[Hashable]) -> None:
-        users = self.arrangement.computation.users()
-        self.nests = {
-            cluster: self._describe(cluster, users, cluster.last.name in refused)
-            for cluster in clusters
-            if cluster.device is KernelKind.LOOPS
-        }
+    def __init__(
+        self, arrangement: Arrangement, stored_because: Mapping[str, str], clusters: list[Cluster]
+    ) -> None:
+        super().__init__(arrangement, stored_because)
+        users = arrangement.computation.users()
+        nests = (cluster for cluster in clusters if cluster.kind is KernelKind.LOOPS)
+        self.nests = {cluster: self._describe(cluster, users) for cluster in nests}
 
     def joins_users_of(self, value: Instruction) -> bool:
         return isinstance(value.type, ArrayType) and value.type.size > tuning().register_elements
 
-    def objection(self, earlier: Cluster, later: Cluster) -> str | None:
+    def veto(self, earlier: Cluster, later: Cluster) -> str | None:
         if earlier not in self.nests:
-            return super().objection(earlier, later)
+            return super().veto(earlier, later)
         first, second = self.nests[earlier], self.nests[later]
         if any(value in earlier.members for value in second.shifted):
             stored = next(value for value in second.shifted if value in earlier.members)
@@ -89,9 +127,11 @@ class NestFusion(ProducerFusion):
             return obstacle
         if first.space != second.space:
             return f"their loops differ: {list(first.space)} and {list(second.space)}"
+        if first.arrays.isdisjoint(second.arrays):
+            return "they share no array"
         if len({first.reduced_axes, second.reduced_axes} - {None}) > 1:
             return "they reduce different axes"
-        if first.epoch != second.epoch:
+        if first.updates_before != second.updates_before:
             return "an update in place, a loop or a branch runs between them"
         too_long = len(earlier.members) + len(later.members) > tuning().nest_ops
         if too_long or len(first.arrays | second.arrays) > tuning().nest_arrays:
@@ -105,14 +145,12 @@ class NestFusion(ProducerFusion):
             nest.shifted |= other.shifted
             nest.reduced_axes = nest.reduced_axes or other.reduced_axes
 
-    def _describe(
-        self, cluster: Cluster, users: Mapping[Instruction, list[Instruction]], is_refused: bool
-    ) -> _Nest:
+    def _describe(self, cluster: Cluster, users: Mapping[Instruction, list[Instruction]]) -> _Nest:
         root, members = producer_of(cluster.last), cluster.members
         reduces = root.opcode == "reduce" and not is_unrolled(root)
         axes = frozenset(root.attrs["dimensions"]) if reduces else None
         nest = _Nest(
-            iteration_space(root), axes, self.arrangement.epochs[root], {root}, set(), None
+            iteration_space(root), axes, self.arrangement.updates_before[root], {root}, set(), None
         )
         for op in reversed(cluster.operations):
             aligned = op not in nest.shifted and (
@@ -130,6 +168,5 @@ class NestFusion(ProducerFusion):
                 nest.obstacle = f"a policy split the loop of {root.name}"
             nest.arrays.update(o for o in op.operands if o not in members and o.shape)
         nest.shifted = {value for value in nest.shifted if value not in members}
-        if is_refused:
-            nest.obstacle = f"a policy or the filter refused {root.name}"
+        nest.arrays -= self.arrangement.literals
         return nest

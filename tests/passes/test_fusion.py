@@ -2,6 +2,7 @@
 
 import numpy as np
 from support.kernels import agreed, kernels, opcodes, whole
+from support.thresholds import thresholds
 
 import slicewise
 from slicewise.analysis import Constraints, Policy
@@ -116,3 +117,41 @@ def test_a_long_loop_multiplies_by_an_aligned_copy_of_a_small_argument():
     weights, start = whole(32, 32), whole(32)
     assert agreed(recurrence(100), weights, start).arena_bytes >= weights.nbytes
     assert agreed(recurrence(10), weights, start).arena_bytes < weights.nbytes
+
+
+def test_a_kernel_in_registers_is_cut_by_its_size_and_each_part_keeps_its_constants():
+    def chain(b, x):
+        for _ in range(40):
+            x = b.maximum(-x, -2)
+        return x
+
+    with thresholds("cramped"):
+        exe = agreed(chain, whole(4))
+    assert len(kernels(exe)) > 1
+    assert "too long to compile" in reasons(exe)
+    assert "constant" not in opcodes(exe.lowered.fused.module.entry)
+
+
+def test_a_small_array_that_is_indexed_by_data_is_stored_and_says_so():
+    exe = agreed(lambda b, x, i: (-x)[i] + 1, whole(20), np.int32(7))
+    assert len(kernels(exe, "registers")) == 2
+    assert "read by address" in reasons(exe)
+
+
+TWO_REFERENCES = """ENTRY main {
+  r = ref<f32[4]> parameter(0)
+  s = ref<f32[4]> parameter(1)
+  a = f32[4] read-ref(r)
+  b = f32[4] negate(a)
+  w = () write-ref(r, b)
+  c = f32[4] read-ref(s)
+  ROOT d = f32[4] add(b, c)
+}"""
+
+
+def test_only_effects_that_conflict_keep_their_order():
+    exe, x = slicewise.compile(TWO_REFERENCES), np.arange(4, dtype=np.float32)
+    assert len(kernels(exe)) == 1  # The read of s has moved ahead of the write of r.
+    np.testing.assert_array_equal(exe(x.copy(), x + 10), [10] * 4)
+    shared = x.copy()
+    np.testing.assert_array_equal(exe(shared, shared), -2 * x)
