@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 NEWEST := build/newest-jax
 TYPED := build/typed
 
-.PHONY: demo test test-newest lint bench fuzz clean
+.PHONY: demo test test-examples test-newest lint bench fuzz clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -16,10 +16,14 @@ demo: $(VENV)/has-package
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+test-examples: $(VENV)/has-examples
+	$(BIN)/python benchmarks/whole_scripts.py --check
+
 # The newest JAX needs a newer Python than the pinned one does. Needs micromamba.
 test-newest: $(NEWEST)/bin/python
-	$< -m pip install --quiet --disable-pip-version-check --upgrade jax jaxlib --editable '.[test]'
+	$< -m pip install --quiet --disable-pip-version-check --upgrade jax jaxlib --editable '.[test,examples]'
 	$< -m pytest -q -rsfE -n auto --maxprocesses 4 --dist loadfile tests/api/jax_support $(ARGS)
+	$< benchmarks/whole_scripts.py --check --skip-broken
 
 $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) \

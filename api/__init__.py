@@ -27,6 +27,7 @@ from slicewise.reading import interpret, parse
 
 if TYPE_CHECKING:
     from slicewise.exporting import export as export
+    from slicewise.jax_support.backend import enable as enable
     from slicewise.jax_support.function import jit as jit
     from slicewise.numba_support import njit as njit
     from slicewise.report import explain as explain
@@ -63,6 +64,7 @@ __all__ = [
 # These are slow to import or need an extra, and so are loaded when first used.
 # They are not in `__all__`, so that `import *` needs no extra.
 _LAZY = {
+    "enable": "slicewise.jax_support.backend",
     "explain": "slicewise.report",
     "export": "slicewise.exporting",
     "jit": "slicewise.jax_support.function",

@@ -54,13 +54,17 @@ def _shown(output: Output) -> str:
     return f"{output.label}: {type_of(value)} ={separator}{text}"
 
 
+def report_format(destination: Destination) -> str:
+    suffix = destination.path.suffix.lower() if destination.path else ""
+    return _FORMAT_OF_SUFFIX.get(suffix, "text")
+
+
 def explain(line: argparse.Namespace) -> None:
     from slicewise.report import explain as report_on
 
     job = Job(line)
     destination = job.destination()
-    suffix = destination.path.suffix.lower() if destination.path else ""
-    form = line.format or _FORMAT_OF_SUFFIX.get(suffix, "text")
+    form = line.format or report_format(destination)
     progress("compiling")
     build = job.build()
     # The report seeds its own arguments when it needs some, and then says that it did.

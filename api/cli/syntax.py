@@ -22,8 +22,8 @@ class _Parser(Parser):
 
 
 def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
-    """The options, with the function to run as `command`."""
-    top = _Parser(prog="slicewise", description="Compile, run and measure HLO programs.")
+    """The options, with the function to run as `command`, which for `exec` is None."""
+    top = _Parser(prog="slicewise", description="Compile, run and measure array programs.")
     top.add_argument("--version", action="version", version=metadata.version("slicewise"))
     group = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command, summary, add_options in _COMMANDS:
@@ -31,9 +31,28 @@ def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
         parser.add_argument("file", metavar="FILE", help="the program, as HLO or StableHLO text")
         parser.set_defaults(command=command, alias="exact", checked=False, threads=None)
         add_options(parser)
+    summary = "run a Python program, with slicewise as JAX's compiler"
+    _exec(group.add_parser("exec", help=summary, description=summary, allow_abbrev=False))
+    if argv and argv[0] == "exec":
+        return group.choices["exec"].parse_args(argv[1:])
     if argv and argv[0] in group.choices:  # Only a command's own parser lets inputs follow options.
         return group.choices[argv[0]].parse_intermixed_args(argv[1:])
     return top.parse_args(argv)
+
+
+def _exec(parser: Parser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.set_defaults(command=None, file="", alias="exact")
+    add = parser.add_argument
+    add("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and then its arguments")
+    add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    add("--summary", action="store_true", help="at the end, list who compiled each program")
+    add("--explain", metavar="PROGRAM", help="at the end, report on this name or number")
+    _output(parser, "write that report here, as HTML or JSON if the name ends so")
+    add("--everything", action="store_true", help="also compile what is too small to gain")
+    add("--strict", action="store_true", help="raise an error for what slicewise refuses")
+    add("--keep-denormals", action="store_true", help="do not flush them to zero as XLA does")
+    _compiling(parser, "alias", "threads")
 
 
 def _emit(parser: Parser) -> None:

@@ -35,7 +35,7 @@ class _JaxSource(Source):
     """Text from JAX, which is parsed only if the disk cache does not have its code."""
 
     def __init__(self, extract: Extract) -> None:
-        self._text_from_jax, self._has_callbacks = extract.text, bool(extract.callbacks)
+        self._has_callbacks = extract.has_callbacks
         # `compile` refuses callbacks, so it must not find this text in the cache.
         note = "// Callbacks are external ops.\n" if self._has_callbacks else ""
         super().__init__(text=extract.text + note)

@@ -28,9 +28,10 @@ class Extract:
     """The text takes the function's own parameters, and then `constants`."""
 
     text: str
-    constants: Sequence[np.ndarray]
-    callbacks: Sequence[Callable[..., Any]]
     donates: bool
+    has_callbacks: bool
+    callbacks: Sequence[Callable[..., Any]] = ()
+    constants: Sequence[np.ndarray] = ()
 
 
 def extract(
@@ -49,7 +50,7 @@ def extract(
             op.erase()
         donates = "arg_attrs" in entry.attributes and any(map(len, entry.arg_attrs))
         text = private.hlo_text(private.to_bytecode(copy))
-    return Extract(text, list(hoisted.values()), used, donates)
+    return Extract(text, donates, bool(used), used, list(hoisted.values()))
 
 
 def _make_entry(module: Any, name: str) -> Any:

@@ -306,7 +306,7 @@ def test_large_constants_of_inner_functions_are_not_text(numpy):
 
 
 def test_the_other_keywords_and_the_stages_of_jax_jit_work():
-    place = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+    place = jnp.asarray(X).sharding
     f = slicewise.jit(
         lambda x, _: x + 1, inline=True, keep_unused=True, in_shardings=place, out_shardings=None
     )

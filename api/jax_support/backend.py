@@ -1,0 +1,153 @@
+"""`slicewise.enable`: slicewise as the compiler of whatever JAX runs on one CPU device."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+import warnings
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+
+from slicewise.hlo.errors import ArgumentError, Error, UnsupportedError
+from slicewise.jax_support import marks, modules, routing
+from slicewise.jax_support.compilation import Refusal, compile_extract
+from slicewise.jax_support.extraction import Extract, extract
+from slicewise.jax_support.modules import MAIN
+from slicewise.jax_support.private import Request
+from slicewise.options import Options
+
+# A program with no loop gains nothing if it has this few ops, or these many on small arrays.
+_FEW_OPS = 3
+_SOME_OPS, _SMALL_ARRAY = 32, 4096
+_FREE_OPS = re.compile(r"(?!stablehlo\.)|.*\.(constant|broadcast_in_dim|reshape|convert|return)$")
+
+
+def enable(
+    everything: bool = False,
+    strict: bool = False,
+    alias: str = "exact",
+    threads: int | None = None,
+    flush_denormals: bool = True,
+) -> Backend:
+    """Compile JAX's programs with slicewise, on every thread, until the result is disabled.
+
+    Args:
+        everything: Also compile programs that are too small to gain.
+        strict: Raise for a program that slicewise refuses, and do not leave it to XLA.
+        alias, threads, flush_denormals: As for `slicewise.compile`.
+    """
+    for name, value in (("everything", everything), ("strict", strict)):
+        if not isinstance(value, bool):
+            raise ArgumentError(f"{name} must be True or False, not {value!r}")
+    options = Options(alias=alias, threads=threads, flush_denormals=flush_denormals)
+    routing.install()
+    backend = Backend(options, everything, strict)
+    routing.BACKENDS.append(backend)
+    jax.clear_caches()
+    return backend
+
+
+@dataclass
+class Program:
+    """One program that JAX compiled. `seconds` is how long that took."""
+
+    name: str
+    compiler: str = "xla"
+    reason: str = ""
+    seconds: float = 0.0
+    # The program is kept as compressed text, so that its code and its constants can be freed.
+    _source: tuple[bytes, bool, bool, Options] | None = field(default=None, repr=False)
+
+    def explain(self, timing: bool = False) -> Any:
+        """A report on what slicewise makes of the program. `timing` runs it on seeded arguments."""
+        if self._source is None:
+            raise UnsupportedError(f"{self.name} cannot be explained: {self.reason}")
+        text, has_callbacks, donates, options = self._source
+        if timing and has_callbacks:
+            raise ArgumentError(f"{self.name} has host callbacks, so it cannot be timed")
+        part = Extract(zlib.decompress(text).decode(), donates, has_callbacks)
+        return compile_extract(part, options).explain(timing=timing)
+
+    def _remember(self, part: Extract, options: Options) -> None:
+        text = zlib.compress(part.text.encode(), level=1)
+        self._source = text, part.has_callbacks, part.donates, options
+
+
+class Backend:
+    """What `slicewise.enable` returns. Of several, the latest decides, and all keep records."""
+
+    def __init__(self, options: Options, everything: bool, strict: bool) -> None:
+        self.programs: list[Program] = []
+        self._options, self._everything, self._strict = options, everything, strict
+        self._causes: dict[str, Program] = {}
+
+    def disable(self) -> None:
+        """Give JAX back to XLA. What `.lower().compile()` has returned keeps its code."""
+        with suppress(ValueError):
+            routing.BACKENDS.remove(self)
+            jax.clear_caches()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disable()
+
+    def _compile(self, request: Request) -> Any:
+        start, program = time.perf_counter(), Program(modules.name_of(request.module))
+        executable = self._by_slicewise(request, program) or routing.compile_as_marked(request)
+        program.seconds = time.perf_counter() - start
+        for backend in routing.BACKENDS:
+            backend.programs.append(program)
+        return executable
+
+    def _by_slicewise(self, request: Request, program: Program) -> Any:
+        """The executable, or None for a program that stays with XLA. The record says why."""
+        asked = marks.options_of(program.name)
+        if not (asked or request.is_for_this_cpu):
+            program.reason = f"it is for another device ({request.client.platform})"
+            return None
+        gain = "it is a slicewise.jit function" if asked else _gain(request.module)
+        gain = gain or ("everything=True" if self._everything else None)
+        program.reason, options = gain or "it is too small to gain", asked or self._options
+        try:
+            routing.require_one_device(len(request.devices))
+            part = extract(request.module, MAIN, request.callbacks)
+            program._remember(part, options)
+            if not gain:
+                return None
+            executable = routing.compile_whole(request, part, options, is_jit=bool(asked))
+        except Exception as error:  # Even a fault of slicewise's must not stop the user's program.
+            if asked or (gain and self._strict):
+                raise
+            if gain:
+                self._give_up(program, error)
+            return None
+        program.compiler = "slicewise"
+        return executable
+
+    def _give_up(self, program: Program, error: Exception) -> None:
+        text = str(error) if isinstance(error, Error) else f"slicewise failed with {error!r}"
+        program.reason = text.partition("\n")[0]
+        cause = error.cause if isinstance(error, Refusal) else program.reason
+        if self._causes.setdefault(re.sub(r"\.\d+", "", cause), program) is program:
+            message = f"slicewise leaves {program.name} to XLA: {program.reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _gain(module: Any) -> str | None:
+    """Why the program is worth compiling, if it is."""
+    ops = [op for op in modules.operations(module) if not _FREE_OPS.match(op.name)]
+    if any(op.name == "stablehlo.while" for op in ops):
+        return "it has a loop"
+    if len(ops) > _SOME_OPS:
+        return f"it has {len(ops)} ops"
+    shapes = (getattr(x.type, "shape", ()) for op in ops for x in (*op.operands, *op.results))
+    if len(ops) > _FEW_OPS and any(math.prod(shape) > _SMALL_ARRAY for shape in shapes):
+        return f"it has {len(ops)} ops on large arrays"
+    return None
