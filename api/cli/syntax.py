@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import NoReturn
 
+from slicewise import __version__
 from slicewise.cli import bench, commands, verify
 from slicewise.hlo.errors import ArgumentError
 from slicewise.measure.timing import ROUNDS
@@ -24,7 +24,7 @@ class _Parser(Parser):
 def parse_command_line(argv: Sequence[str]) -> argparse.Namespace:
     """The options, with the function to run as `command`, which for `exec` is None."""
     top = _Parser(prog="slicewise", description="Compile, run and measure array programs.")
-    top.add_argument("--version", action="version", version=metadata.version("slicewise"))
+    top.add_argument("--version", action="version", version=__version__)
     group = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command, summary, add_options in _COMMANDS:
         parser = group.add_parser(command.__name__, help=summary, description=summary)
