@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from slicewise.emitter.interface import (
     ARENA_ALIGNMENT,
+    BLAS_THREADS,
     ENTRY,
     PARALLEL,
     POLL,
@@ -44,6 +45,7 @@ done:
   ret i32 0
 }}
 define i32 @{POLL}(ptr %context) {{ ret i32 0 }}
+define void @{BLAS_THREADS}(ptr %context, i64 %wanted) {{ ret void }}
 define void @{VIOLATION}(ptr %context, i64 %site, i64 %offset) {{
   store atomic i32 1, ptr %context monotonic, align 4
   ret void

@@ -29,6 +29,7 @@ from slicewise.hlo.types import PRED, ArrayType
 
 Values = Sequence[ir.Value]
 Offset: TypeAlias = int | ir.Value
+Task: TypeAlias = Callable[["Code", Sequence["Buffer"], ir.Value], None]
 
 WORK_BETWEEN_POLLS = 1 << 22  # Arithmetic operations: about a millisecond, against 30 ns a poll.
 
@@ -56,6 +57,10 @@ class Observer(Protocol):
     def scratch(self, code: Code, name: str, type_: ArrayType) -> Buffer: ...
 
     def poll(self) -> None: ...
+
+    def service(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value: ...
+
+    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None: ...
 
 
 class Code(LineBuilder):
@@ -197,6 +202,13 @@ class Code(LineBuilder):
     def poll(self) -> None:
         """Let Ctrl-C stop the program here. It may be used in any kernel, and in a task."""
         self.observer.poll()
+
+    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None:
+        """Run `task(code, buffers, number)` for each number below `count`, on the call's threads.
+
+        A task is in a function of its own, so it may use only the code and buffers it is given.
+        """
+        self.observer.share(count, buffers, task)
 
     def long_loop(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slicewise.buffers.assignment import Assignment
-from slicewise.emitter.interface import Argument, Constant, Interface, Result, Variable
+from slicewise.emitter.interface import PARALLEL, Argument, Constant, Interface, Result, Variable
 from slicewise.emitter.program import ProgramEmitter
 from slicewise.hlo.ir import Module
 from slicewise.hlo.types import RefType, TokenType, TupleType, Type, leaves
@@ -38,7 +38,7 @@ def emit(
         task_stack_bytes=emitter.launcher.task_stack_bytes,
         largest_values=tuple(sorted(tenants, key=lambda each: -each[1])[:NAMED_IN_A_MEMORY_ERROR]),
         work=work if is_fixed else None,
-        is_parallel=emitter.launcher.is_parallel,
+        is_parallel=PARALLEL in emitter.module.globals,
         references_may_overlap=references_may_overlap,
         library_symbols=tuple(each.name for each in declared if each.name.endswith("_")),
         host_sites=tuple(emitter.launcher.host_sites),

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.code import Buffer, Code, Offset
-from slicewise.emitter.interface import ARENA_ALIGNMENT, POLL, VIOLATION
+from slicewise.emitter.code import Buffer, Code, Offset, Task
+from slicewise.emitter.interface import ARENA_ALIGNMENT, PARALLEL, POLL, VIOLATION
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.values import BYTE, INDEX, INT32, POINTER, VOID, index
 from slicewise.hlo.types import U8, U64, ArrayType
@@ -116,6 +116,41 @@ class Frame:
             if name == POLL:  # Or no state could stay in a register across the loop that calls it.
                 attributes.add("inaccessiblememonly")
         return self.code.call(module.globals[name], [self.context, *arguments])
+
+    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None:
+        memory = self.memory
+        # A checked access compares with addresses that only the main function knows.
+        if count <= 1 or memory.is_checked:
+            self.code.loop(0, count, lambda number: task(self.code, buffers, number))
+            return
+        bases = list(dict.fromkeys(each.base for each in buffers))
+        name = memory.module.get_unique_name("kernel")
+        frame = Frame(memory, name, [*[POINTER] * len(bases), INDEX, INDEX])
+        frame.function.linkage = "internal"
+        handed = [replace(each, base=frame.extra[bases.index(each.base)]) for each in buffers]
+        begin, end = frame.extra[-2:]
+        frame.code.loop(begin, end, lambda number: task(frame.code, handed, number))
+        frame.finish()
+        self.run_in_parallel(frame.function, bases, count)
+
+    def run_in_parallel(
+        self, kernel: ir.Function, pointers: Sequence[ir.Value], count: int
+    ) -> None:
+        """The kernel is a frame's function that also takes the pointers and a range of tasks."""
+        shared = self.pointers([self.table, self.arena, self.context, *pointers])
+        kernel.attributes.add("alwaysinline")
+        type_ = ir.FunctionType(VOID, [POINTER, INDEX, INDEX])
+        task = ir.Function(self.memory.module, type_, f"{kernel.name}.task")
+        task.linkage, task.attributes.alignstack = "internal", kernel.attributes.alignstack
+        builder, loaded = ir.IRBuilder(task.append_basic_block()), []
+        for position in range(shared.type.size):
+            slot = builder.gep(task.args[0], [index(position)], source_etype=POINTER)
+            loaded.append(builder.load(slot, typ=POINTER, align=8))
+            self.annotate(loaded[-1], shared)
+        builder.call(kernel, [*loaded, *task.args[1:]])
+        builder.ret_void()
+        task.type = POINTER
+        self.stop_unless_zero(self.service(PARALLEL, INT32, task, shared.base, index(count)))
 
     def poll(self) -> None:
         """Look for Ctrl-C here, and return from the function if the call is to stop."""

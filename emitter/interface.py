@@ -19,11 +19,14 @@ back to the services below. The result is 0, or the first status other than 0 fr
     void slicewise_violation(ptr context, i64 site, i64 offset)
         A checked access at `Interface.check_sites[site]` strayed to this byte offset in its slice.
         The program then returns 1.
+    void slicewise_blas_threads(ptr context, i64 wanted)
+        From here on, BLAS and LAPACK may use the threads that this `BlasThreads` allows.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -34,7 +37,14 @@ ENTRY = "slicewise_main"
 PARALLEL, POLL, HOST, VIOLATION = (
     f"slicewise_{service}" for service in ("parallel", "poll", "host", "violation")
 )
+BLAS_THREADS = "slicewise_blas_threads"
 ARENA_ALIGNMENT = 64
+
+
+class BlasThreads(IntEnum):
+    UNTOUCHED = 0  # The program is not using the library.
+    ONE = 1
+    OF_THE_CALL = 2
 
 
 @dataclass(frozen=True)

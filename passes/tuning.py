@@ -20,6 +20,10 @@ class Tuning:
     looped_solve: int = 48  # and of one that is solved with.
     unrolled_matrix_elements: int = 100  # A smaller batch of matrices is not worth a loop.
     vector_batch: int = 16  # Matrices that it takes to fill vectors across the batch.
+    shared_library_work: int = 20_000  # In a batch of library calls that threads share,
+    library_tasks: int = 32  # as at most so many tasks, each with a workspace of its own.
+    threaded_library_work: int = 1 << 26  # In one call that is left to the library's own threads,
+    threaded_library_batch: int = 8  # unless there are so many calls.
     literal_scan_steps: int = 100  # A running total of no more steps stays in registers.
 
     # Simplifying.
@@ -77,6 +81,9 @@ class Tuning:
     inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
     densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.
     spelled_bytes: int = 4096  # A larger constant is handed over at run time, not put in the IR.
+    shared_product_work: int = 1 << 19  # Multiplications in the products that threads share.
+    product_tile: int = 3 << 17  # Elements of the result in one call of BLAS,
+    product_call_work: int = 1 << 30  # and multiplications, which Ctrl-C has to wait for.
     solve_bytes: int = 256  # Of each row of a wide right-hand side, solved at a time.
     exact_stack_bytes: int = 1 << 18  # Beyond it, scratch comes in few sizes, so that it is shared.
     # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.

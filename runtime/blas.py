@@ -14,6 +14,14 @@ from typing import Any
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.runtime.capsules import capsule_pointer
 
+# The functions that read and set the count of threads: in SciPy's wheels, and in other builds.
+_THREAD_CONTROLS = (
+    ("scipy_openblas_get_num_threads", "scipy_openblas_set_num_threads"),
+    ("openblas_get_num_threads", "openblas_set_num_threads"),
+    ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
+    ("flexiblas_get_num_threads", "flexiblas_set_num_threads"),
+)
+
 
 def routine_address(symbol: str) -> int:
     """The routine with this Fortran name, such as "dgemm_"."""
@@ -23,6 +31,17 @@ def routine_address(symbol: str) -> int:
         if capsule is not None:
             return capsule_pointer(capsule)
     raise UnsupportedError(f"this SciPy has no BLAS or LAPACK routine {symbol}")
+
+
+@cache
+def thread_controls() -> tuple[int, int]:
+    """The addresses of those two functions, or zeros for a BLAS that has none."""
+    linked = ctypes.CDLL(_spec("cython_blas").origin)  # It searches the libraries that it uses.
+    for names in _THREAD_CONTROLS:
+        if all(hasattr(linked, name) for name in names):
+            get, set_ = (ctypes.cast(linked[name], ctypes.c_void_p).value or 0 for name in names)
+            return get, set_
+    return 0, 0
 
 
 @cache
@@ -46,15 +65,20 @@ def _capsules(extension: str) -> dict[str, Any]:
     if "scipy.linalg" in sys.modules:
         return importlib.import_module(name).__pyx_capi__
     # Importing all of scipy.linalg takes ten times as long, and longer than most compilations.
-    import scipy
-
-    spec = importlib.machinery.PathFinder.find_spec(
-        name, [os.path.join(folder, "linalg") for folder in scipy.__path__]
-    )
-    assert spec and spec.loader
+    spec = _spec(extension)
+    assert spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if "scipy.linalg" not in sys.modules:
         # It lists itself there, which would keep a later import from binding it in its package.
         sys.modules.pop(name, None)
     return module.__pyx_capi__
+
+
+def _spec(extension: str) -> importlib.machinery.ModuleSpec:
+    import scipy
+
+    folders = [os.path.join(folder, "linalg") for folder in scipy.__path__]
+    spec = importlib.machinery.PathFinder.find_spec(f"scipy.linalg.{extension}", folders)
+    assert spec
+    return spec

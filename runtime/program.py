@@ -24,7 +24,7 @@ from slicewise.hlo.errors import CheckError, Error
 from slicewise.hlo.types import F32, F64, ArrayType, Path, TupleType, Type, leaves
 from slicewise.hlo.variables import Variables
 from slicewise.runtime import host, llvm, threads
-from slicewise.runtime.blas import routine_address
+from slicewise.runtime.blas import routine_address, thread_controls
 from slicewise.runtime.native import records
 from slicewise.runtime.native.library import library
 from slicewise.runtime.native.memory import SMALLEST_POOLED
@@ -65,6 +65,8 @@ class Program:
         self._kept: list[Any] = []
         runtime = library()
         routines = {symbol: routine_address(symbol) for symbol in interface.library_symbols}
+        if routines:
+            runtime.process.get_blas_threads, runtime.process.set_blas_threads = thread_controls()
         self._code = llvm.load(binary.code, runtime.services | routines, [ENTRY])
 
         entries = list(enumerate(interface.table))
@@ -101,10 +103,10 @@ class Program:
         parameters = [self._parameter(*key) for key in self._parameter_leaves()]
         spans = [records.Span(a.ctypes.data, a.ctypes.data + a.nbytes, 1) for a in self.variables]
         thread_count = 1
-        if interface.is_parallel:
+        if interface.is_parallel or interface.library_symbols:
             thread_count = bindings.threads or threads.default_threads()
-            if thread_count > 1:
-                threads.POOL.connect(library().process)
+        if interface.is_parallel and thread_count > 1:
+            threads.POOL.connect(library().process)
         is_short = interface.work is not None and interface.work < _WORK_WORTH_THE_GIL
         return records.Program(
             entry=self._code[ENTRY],

@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from slicewise.emitter.code import Buffer, Code, Values
+from slicewise.emitter.code import Buffer, Code, Offset, Values
+from slicewise.emitter.interface import BLAS_THREADS, BlasThreads
 from slicewise.emitter.routines.loops import as_written, intrinsic
-from slicewise.emitter.values import BIT, BYTE, INT32, POINTER, VOID, constant
+from slicewise.emitter.values import BIT, BYTE, INT32, POINTER, VOID, constant, index
 from slicewise.hlo.errors import LimitError
 from slicewise.hlo.ir import Instruction
-from slicewise.hlo.types import C64, C128, F32, F64, ArrayType, ElementType
+from slicewise.hlo.types import C64, C128, F32, F64, S32, ArrayType, ElementType
+from slicewise.passes.tuning import tuning
 
 GEMM = {F32: "sgemm_", F64: "dgemm_", C64: "cgemm_", C128: "zgemm_"}
 NOT_FINITE = -4  # The `info` that jaxlib gives for a matrix that it does not pass on.
+_FEWEST_TILES, _SHORTEST_SIDE = 4, 64
+
+_Range = tuple[Offset, Offset]
 
 
 def library_call(
     code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]
 ) -> None:
     """One call for each member of the batch, with the arguments that the options list."""
-    options = op.attrs["options"]
-    places = {"operand": operands, "result": results}
-    element = operands[0].type.element
+    options, element = op.attrs["options"], operands[0].type.element
+    batch, tasks = operands[0].type.shape[0], options["tasks"]
 
-    def call(member: ir.Value) -> None:
+    def call(code: Code, buffers: Sequence[Buffer], task: ir.Value, member: ir.Value) -> None:
         def resolve(argument: Any) -> Any:
             if not isinstance(argument, tuple):
                 return argument
             place, position, step, start = argument
-            buffer = places[place][position]
-            return _part(
-                code, buffer, code.linear((member, step), start), (step or buffer.type.size) - start
-            )
+            buffer = buffers[position if place == "operand" else len(operands) + position]
+            at = code.linear((task if place == "workspace" else member, step), start)
+            return _part(code, buffer, at, step - start)
 
         arguments = [resolve(each) for each in options["arguments"]]
         if not options["needs_finite"]:
@@ -49,33 +54,103 @@ def library_call(
             lambda: _refuse(code, arrays),
         )
 
-    work = operands[0].type.strides[0] * min(operands[0].type.shape[1:], default=1)
-    code.long_loop(0, operands[0].type.shape[0], call, hints=as_written(code), work=work)
+    def run(code: Code, buffers: Sequence[Buffer], task: ir.Value) -> None:
+        begin, end = _even_part(code, batch, tasks, task)
+        each = partial(call, code, buffers, task)
+        code.long_loop(begin, end, each, hints=as_written(code), work=options["work"])
+
+    with _threads(code, BlasThreads.OF_THE_CALL if options["is_threaded"] else BlasThreads.ONE):
+        code.share(tasks, [*operands, *results], run)
 
 
 def gemm(
     code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]
 ) -> None:
-    """A batch of products. BLAS sees each array transposed, so it is asked for c' = b' a'."""
-    options, (a, b), (c,) = op.attrs["options"], operands, results
-    batch, m, n = c.type.shape
-    k = a.type.shape[1 if options["transpose_a"] else 2]
+    """A batch of products, cut by their shapes alone into tiles for BLAS to do on one thread.
+
+    BLAS sees each array transposed, so it is asked for c' = b' a'.
+    """
+    options, (a, _), (c,) = op.attrs["options"], operands, results
+    (batch, m, n), element = c.type.shape, c.type.element
+    flipped_a, flipped_b = options["transpose_a"], options["transpose_b"]
+    k = a.type.shape[1 if flipped_a else 2]
     if max(m, n, k) >= 2**31:
         raise LimitError(f"{op.name} has a side of {max(m, n, k)}, and BLAS's limit is {2**31 - 1}")
     if 0 in (m, n, k):
         code.fill(c, 0)
         return
-    letters = ["T" if options[key] else "N" for key in ("transpose_b", "transpose_a")]
+    down, across = _tiles(batch, m, n, k)
+    work = m * n * k // (down * across)
+    rounds = min(k, -(-work // tuning().product_call_work))
 
-    def multiply(member: ir.Value) -> None:
-        def matrix(buffer: Buffer) -> tuple[Buffer, int]:
-            size = buffer.type.strides[0]
-            return _part(code, buffer, code.linear((member, size)), size), buffer.type.shape[2]
+    def multiply(code: Code, buffers: Sequence[Buffer], number: ir.Value) -> None:
+        number, column_tile = _divided(code, number, across)
+        member, row_tile = _divided(code, number, down)
+        rows, columns = (
+            _even_part(code, m, down, row_tile),
+            _even_part(code, n, across, column_tile),
+        )
 
-        arguments = [*letters, n, m, k, 1.0, *matrix(b), *matrix(a), 0.0, *matrix(c)]
-        _call(code, GEMM[c.type.element], c.type.element, arguments)
+        def block(buffer: Buffer, *ranges: _Range, flipped: bool = False) -> tuple[Buffer, int]:
+            (row, row_end), (column, column_end) = ranges[::-1] if flipped else ranges
+            matrix, width, _ = buffer.type.strides
+            last = code.linear((member, matrix), (row_end, width), column_end, -width - 1)
+            code.observer.check(code, buffer, code.address(buffer, last), element.bytes)
+            at = code.linear((member, matrix), (row, width), column)
+            return _part(code, buffer, at, 1), width
 
-    code.long_loop(0, batch, multiply, hints=as_written(code), work=m * n * k)
+        def add_product(summed: _Range, kept: float) -> None:
+            letters = ["T" if flipped else "N" for flipped in (flipped_b, flipped_a)]
+            sizes = [code.linear(end, (begin, -1)) for begin, end in (columns, rows, summed)]
+            left = block(buffers[0], rows, summed, flipped=flipped_a)
+            right = block(buffers[1], summed, columns, flipped=flipped_b)
+            total = block(buffers[2], rows, columns)
+            _call(
+                code, GEMM[element], element, [*letters, *sizes, 1.0, *right, *left, kept, *total]
+            )
+
+        def further_round(number: ir.Value) -> None:
+            code.poll()
+            add_product(_even_part(code, k, rounds, number), 1.0)
+
+        add_product((0, k // rounds), 0.0)
+        code.loop(1, rounds, further_round, hints=as_written(code))
+
+    with _threads(code, BlasThreads.ONE):
+        if batch * m * n * k >= tuning().shared_product_work:
+            code.share(batch * down * across, [*operands, c], multiply)
+        else:
+            code.loop(0, batch, partial(multiply, code, [*operands, c]), hints=as_written(code))
+
+
+def _tiles(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
+    """How many tiles down and across. BLAS copies its operands for each, so they stay large."""
+    down = across = 1
+    while batch * m * n * k >= tuning().shared_product_work:
+        rows, columns = m // down, n // across
+        are_few = batch * down * across < _FEWEST_TILES and max(rows, columns) >= 2 * _SHORTEST_SIDE
+        if rows * columns <= tuning().product_tile and not are_few:
+            break
+        down, across = (2 * down, across) if rows >= columns else (down, 2 * across)
+    return down, across
+
+
+def _even_part(code: Code, size: int, parts: int, number: ir.Value) -> _Range:
+    if parts == 1:
+        return 0, size
+    begin, end = (code.linear((number, size), extra) for extra in (0, size))
+    return code.udiv(begin, index(parts)), code.udiv(end, index(parts))
+
+
+def _divided(code: Code, number: ir.Value, divisor: int) -> tuple[ir.Value, ir.Value]:
+    return code.udiv(number, index(divisor)), code.urem(number, index(divisor))
+
+
+@contextmanager
+def _threads(code: Code, wanted: BlasThreads) -> Iterator[None]:
+    code.observer.service(BLAS_THREADS, VOID, index(int(wanted)))
+    yield
+    code.observer.service(BLAS_THREADS, VOID, index(int(BlasThreads.UNTOUCHED)))
 
 
 def _part(code: Code, buffer: Buffer, start: ir.Value, size: int) -> Buffer:
@@ -89,7 +164,13 @@ def _call(code: Code, symbol: str, element: ElementType, arguments: Sequence[Any
         signature = ir.FunctionType(VOID, [POINTER] * len(arguments))
         function = ir.Function(code.module, signature, symbol)
         function.attributes.add("nounwind")
-    code.call(function, [_reference(code, each, element) for each in arguments])
+    references = []
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, ir.Value):  # A size that is only known at run time.
+            argument = code.scratch(f"size {position}", ArrayType(S32))
+            code.write(argument, 0, code.trunc(arguments[position], INT32))
+        references.append(_reference(code, argument, element))
+    code.call(function, references)
 
 
 def _reference(code: Code, argument: Buffer | str | int | float, element: ElementType) -> ir.Value:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from slicewise.hlo.errors import LimitError
 from slicewise.hlo.types import C64, C128, F32, F64, ArrayType, ElementType
 from slicewise.passes.expand.arrays import Array
+from slicewise.passes.tuning import tuning
 
 PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 LARGEST_INTEGER = 2**31 - 1
+CALL_WORK = 2000  # What even a call on a tiny matrix costs.
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ def call(name: str, *arguments: Argument, needs_finite: bool = False) -> list[Ar
     first = next(each.array for each in arguments if isinstance(each, Read | Updated))
     graph, batch = first.graph, first.shape[0]
     symbol = f"{PREFIXES[first.element]}{name}_"
+    arrays = [each.array for each in arguments if isinstance(each, Read | Updated)]
+    passes = min(first.shape[1:]) if first.rank == 3 else 4
+    work = CALL_WORK + passes * max(math.prod(each.shape[1:]) for each in arrays)
+    is_threaded = work >= tuning().threaded_library_work and batch < tuning().threaded_library_batch
+    is_shared = batch * work >= tuning().shared_library_work and not is_threaded
+    tasks = min(batch, tuning().library_tasks) if is_shared else 1
     operands: list[Array] = []
     results: list[ArrayType] = []
     in_place, returned, described = [], [], []
@@ -72,7 +80,7 @@ def call(name: str, *arguments: Argument, needs_finite: bool = False) -> list[Ar
         elif isinstance(each, Written):
             results.append(ArrayType(each.element, (batch, *each.shape)))
         elif isinstance(each, Workspace):
-            results.append(ArrayType(each.element, (each.size,)))
+            results.append(ArrayType(each.element, (tasks, each.size)))
         if isinstance(each, Read | Updated):
             operands.append(each.array)
     values = graph.routine(
@@ -84,12 +92,18 @@ def call(name: str, *arguments: Argument, needs_finite: bool = False) -> list[Ar
         symbol=symbol,
         arguments=tuple(described),
         needs_finite=needs_finite,
+        work=work,
+        tasks=tasks,
+        is_threaded=is_threaded,
     )
     return [values[position] for position in returned]
 
 
 def _describe(argument: Argument, operand: int, result: int) -> object:
-    """An array is (where it is, its position there, its step along the batch, its start)."""
+    """An array is (where it is, its position there, its step along the batch, its start).
+
+    A workspace has one part for each task, and not for each member.
+    """
     match argument:
         case Read(array):
             return "operand", operand, math.prod(array.shape[1:]), 0
@@ -98,5 +112,5 @@ def _describe(argument: Argument, operand: int, result: int) -> object:
         case Written():
             return "result", result, math.prod(argument.shape), 0
         case Workspace():
-            return "result", result, 0, 0
+            return "workspace", result, argument.size, 0
     return argument

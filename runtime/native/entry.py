@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from ctypes import sizeof
 
+from slicewise.emitter.interface import BLAS_THREADS, BlasThreads
 from slicewise.runtime.native.assembler import WORD, Assembler, Record, Word
 from slicewise.runtime.native.memory import process_of
 from slicewise.runtime.native.records import (
@@ -257,6 +258,8 @@ def execute(code: Assembler, call: Word, table: Word, given_arena: Word) -> None
         code.leave()
     with float_mode(code, program.float_mode):
         status = code.call(program.entry, table, arena.value, call, result_size=4)
+    with code.when(context.limits_blas):  # It stopped in the middle of a kernel.
+        code.call(BLAS_THREADS, call, BlasThreads.UNTOUCHED)
     with code.when((status != 0) & (context.failure == 0)):
         context.failure, context.site = Failure.STATUS, status
     with code.when(given_arena == 0):

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from slicewise.emitter.interface import HOST, PARALLEL, POLL, VIOLATION
+from slicewise.emitter.interface import BLAS_THREADS, HOST, PARALLEL, POLL, VIOLATION
 from slicewise.runtime import cache, llvm, system
 from slicewise.runtime.capsules import new_capsule
 from slicewise.runtime.float_mode import SWAP, float_modes
 from slicewise.runtime.forking import delaying_fork
-from slicewise.runtime.native import entry, memory, services, stacks
+from slicewise.runtime.native import blas_threads, entry, memory, services, stacks
 from slicewise.runtime.native.assembler import assemble
 from slicewise.runtime.native.layouts import confirm_layouts, numpy_functions
 from slicewise.runtime.native.records import Process, PyDataMemHandler, PyMethodDef
@@ -23,6 +23,7 @@ _DEFINITIONS: tuple[Callable[..., None], ...] = (
     *memory.DEFINITIONS,
     *stacks.DEFINITIONS,
     *services.DEFINITIONS,
+    *blas_threads.DEFINITIONS,
     *entry.DEFINITIONS,
 )
 _FASTCALL_WITH_KEYWORDS = 0x0082
@@ -49,7 +50,9 @@ class Library:
         self._code = llvm.load(_object_code(), imports, [each.__name__ for each in _DEFINITIONS])
         if status := ctypes.CFUNCTYPE(ctypes.c_int)(self["prepare_stacks"])():
             raise OSError(status, "slicewise cannot create a key for thread-local data")
-        self.services = {name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION)}
+        self.services = {
+            name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION, BLAS_THREADS)
+        }
         self.give_block = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self["give_block"])
         self._methods = {
             name: PyMethodDef(b"executable", self[name], _FASTCALL_WITH_KEYWORDS)
@@ -59,7 +62,7 @@ class Library:
         self._handler = PyDataMemHandler(b"slicewise", b"\1", 0, *allocators)
         self._capsule = new_capsule(ctypes.addressof(self._handler), _HANDLER_CAPSULE, None)
         self.process.pool_handler = id(self._capsule)
-        system.at_fork(after_in_child=self._adopt_thread)
+        system.at_fork(after_in_child=self._in_child)
         # A result may be freed after this module has gone, while the interpreter shuts down.
         _keep_forever((self, _HANDLER_CAPSULE))
 
@@ -70,8 +73,14 @@ class Library:
         """The native function as a built-in whose first parameter is `bound`."""
         return _new_function(ctypes.addressof(self._methods[name]), bound, None)
 
-    def _adopt_thread(self) -> None:
-        self.process.main_thread = threading.get_ident()
+    def _in_child(self) -> None:
+        """The thread that forked is the main one now, and the calls of all others are gone."""
+        process = self.process
+        process.main_thread = threading.get_ident()
+        if process.blas_users:
+            set_threads = ctypes.PYFUNCTYPE(None, ctypes.c_int)(process.set_blas_threads)
+            set_threads(process.usual_blas_threads)
+        process.blas_lock = process.blas_users = 0
 
 
 _loaded: list[Library] = []

@@ -27,6 +27,9 @@ class Process(Structure):
         *_words("start_team", "team_member", "team_size"),
         # Whether threads pay, in nanoseconds. A race only blurs the estimate.
         *_words("balance", "forgiven", "penalty", "alone_until"),
+        # BLAS's functions, or 0 if they are not known, and the calls that have lowered its count.
+        *_words("get_blas_threads", "set_blas_threads"),
+        *_words("blas_lock", "blas_users", "usual_blas_threads"),
         *_words("pool_lock", "pool_count", "pool_bytes"),
         ("pool", c_int64 * POOL_SLOTS),  # Free blocks, oldest first.
     )
@@ -84,7 +87,7 @@ class Context(Structure):
     """The state of one call. `keepsakes` is a list of what must outlive it, or None."""
 
     _fields_ = (
-        *_words("program", "keepsakes", "next_poll", "failure"),
+        *_words("program", "keepsakes", "next_poll", "failure", "limits_blas"),
         *_words("is_reported", "site", "offset"),  # The first violation.
         *_words("exception_type", "exception", "traceback"),
     )

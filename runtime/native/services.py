@@ -34,7 +34,7 @@ def float_mode(code: Assembler, mode: Word) -> Iterator[None]:
     code.call(SWAP, before)
 
 
-def _usual_float_mode(code: Assembler) -> AbstractContextManager[None]:
+def usual_float_mode(code: Assembler) -> AbstractContextManager[None]:
     return float_mode(code, process_of(code).usual_float_mode)
 
 
@@ -42,7 +42,7 @@ def _usual_float_mode(code: Assembler) -> AbstractContextManager[None]:
 def _in_python(code: Assembler) -> Iterator[None]:
     """With the GIL, and with the arithmetic that Python and NumPy expect."""
     gil = code.call("PyGILState_Ensure", result_size=4)
-    with _usual_float_mode(code):
+    with usual_float_mode(code):
         yield
     code.call("PyGILState_Release", gil)
 
@@ -62,7 +62,7 @@ def slicewise_parallel(code: Assembler, call: Word, task: Word, frame: Word, cou
         (threads > 1) & (count > 1) & (start_team != 0) & (start >= process.alone_until)
     ):
         # New workers inherit this thread's mode, and other libraries use them too.
-        with _usual_float_mode(code):
+        with usual_float_mode(code):
             # Always the whole team: OpenMP ends the threads that a smaller one leaves out.
             code.call(start_team, code.address_of("run_share"), region.address, threads, 0)
         end = _now(code)

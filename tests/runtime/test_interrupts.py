@@ -14,6 +14,7 @@ from slicewise.emitter import code
 from slicewise.hlo.types import UNIT
 from slicewise.runtime import llvm
 from slicewise.runtime.native.library import library
+from slicewise.runtime.native.records import Context, Failure
 
 
 class Stop(Exception):
@@ -105,14 +106,18 @@ ROUTINES = {
     "lu": lambda jax, x: jax.lax.linalg.lu(x.reshape(-1, 10, 10))[0],
     "qr": lambda jax, x: jax.numpy.linalg.qr(x.reshape(-1, 10, 10))[1],
 }
-COUNTING_POLL = """
+# As the real one, it records in the context that the call has failed.
+COUNTING_POLL = f"""
 @left = global i64 0
-define i32 @poll(ptr %context) {
+define i32 @poll(ptr %context) {{
   %before = atomicrmw sub ptr @left, i64 1 monotonic
   %is_over = icmp sle i64 %before, 1
   %status = zext i1 %is_over to i32
+  %failure = getelementptr i8, ptr %context, i64 {Context.failure.offset}
+  %kind = select i1 %is_over, i64 {Failure.STATUS}, i64 0
+  store i64 %kind, ptr %failure
   ret i32 %status
-}"""
+}}"""
 
 
 @pytest.mark.parametrize("routine", ROUTINES.values(), ids=ROUTINES)
