@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from slicewise.analysis.alias_db import AliasDb
-from slicewise.buffers.program import Program, accessed, base_of, copy, is_small, view
+from slicewise.buffers.program import Program, accessed, base_of, copy, is_small, make_a_view, view
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import outputs
 
@@ -101,7 +101,7 @@ def _rewrite(
     for part in parts:
         if part in moved:
             cell = base_of(part)
-            cell.opcode, cell.operands, cell.attrs = "view-ref", (whole,), {"offset": offset}
+            make_a_view(cell, whole, offset)
         elif part.array.size:
             run = view(fresh(whole.name), whole, part.array, offset)
             reason = f"{part.name} is a part of a concatenation, and cannot be computed there"

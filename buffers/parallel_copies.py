@@ -24,7 +24,7 @@ def order_copies(program: Program) -> None:
 
 def _in_turn(program: Program, op: Instruction) -> list[Instruction]:
     moves, reason, fresh = moves_of(op), op.attrs["reason"], program.names.fresh
-    if len(moves) == 1 or op.metadata.get("is_exchange"):
+    if len(moves) == 1 or op.attrs.get("is_exchange"):
         return [op]
     small = [move for move in moves if is_small(move[0])]
     ops = [copy(op.name, small, reason)] if small else []
@@ -48,5 +48,5 @@ def exchanges(program: Program, moves: Sequence[Move], reason: str) -> list[Inst
         by_size[move[0].array.bytes].append(move)
     ops = [copy(program.names.fresh("copy"), each, reason) for each in by_size.values()]
     for op in ops:
-        op.metadata["is_exchange"] = 1  # Names do not show which of its references are one cell.
+        op.attrs["is_exchange"] = True  # `_free` could not tell that its moves form cycles.
     return ops

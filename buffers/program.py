@@ -70,7 +70,16 @@ def allocate(name: str, array: ArrayType, like: Instruction | None = None) -> In
 
 
 def view(name: str, base: Instruction, array: ArrayType, offset: int = 0) -> Instruction:
-    return Instruction(name, "view-ref", RefType(array), (base,), {"offset": offset})
+    op = Instruction(name, "view-ref", RefType(array))
+    make_a_view(op, base, offset)
+    return op
+
+
+def make_a_view(reference: Instruction, base: Instruction, offset: int = 0) -> None:
+    """Turn the op into a name for memory of `base`, whose elements must be as wide as its own."""
+    reference.opcode, reference.operands, reference.attrs = "view-ref", (base,), {"offset": offset}
+    if reference.array.element is not base.array.element:
+        reference.attrs["casts"] = True
 
 
 Move = tuple[Instruction, Instruction]  # A target and its source.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from slicewise.analysis.alias_db import AliasDb
-from slicewise.buffers.program import Program, accessed, base_of, moves_of
+from slicewise.buffers.program import Program, accessed, base_of, make_a_view, moves_of
 from slicewise.buffers.share import may_overwrite
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.tuning import tuning
@@ -25,7 +25,7 @@ def bypass_reference_copies(program: Program) -> None:
             ]
             dropped = {op for _, op, _ in found}
             for _, _, (cell, reference) in found:
-                cell.opcode, cell.operands, cell.attrs = "view-ref", (reference,), {"offset": 0}
+                make_a_view(cell, reference)
             for computation in {computation for computation, _, _ in found}:
                 computation.instructions = [
                     op for op in computation.instructions if op not in dropped

@@ -19,6 +19,7 @@ from slicewise.buffers.program import (
     base_of,
     copy,
     is_small,
+    make_a_view,
     moves_of,
     set_moves,
     view,
@@ -117,7 +118,7 @@ class _Rotation:
             while end in target_of:
                 end = target_of[end]
             source_of[target], source_of[slot] = slot, end
-            cell.opcode, cell.operands, cell.attrs = "view-ref", (slot,), {"offset": 0}
+            make_a_view(cell, slot)
         state = self.loop.operands[0]
         state.operands = (*state.operands, *spares)
         self.loop.type = state.type = TupleType(tuple(each.type for each in state.operands))

@@ -17,7 +17,15 @@ from typing import NamedTuple
 
 from slicewise.analysis.alias_db import AliasDb
 from slicewise.analysis.cells import Cell
-from slicewise.buffers.program import Program, accessed, base_of, is_small, moves_of, set_moves
+from slicewise.buffers.program import (
+    Program,
+    accessed,
+    base_of,
+    is_small,
+    make_a_view,
+    moves_of,
+    set_moves,
+)
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import CONTROL_FLOW, inputs, passed
 from slicewise.passes.tuning import tuning
@@ -288,11 +296,7 @@ class _Sharing:
             kept = group.outer or min(group.members, key=position.__getitem__)
             for member in group.members:
                 if member is not kept:
-                    member.opcode, member.operands, member.attrs = (
-                        "view-ref",
-                        (kept,),
-                        {"offset": 0},
-                    )
+                    make_a_view(member, kept)
         for reference, name in self.taken_from.items():
             reference.metadata = reference.metadata | {"in_place_of": name}
         self.computation.instructions = [op for op in ops if op not in dropped]

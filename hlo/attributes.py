@@ -11,7 +11,7 @@ import numpy as np
 
 from slicewise.hlo.errors import ShapeError
 from slicewise.hlo.ir import Computation, DimLabels, WindowDim
-from slicewise.hlo.types import ELEMENT_OF_DTYPE
+from slicewise.hlo.types import ELEMENT_OF_DTYPE, TupleType
 
 CHOICES = {
     "direction": ("EQ", "NE", "LT", "LE", "GT", "GE"),
@@ -31,7 +31,7 @@ _KEYS_OF_KIND = {
         scatter_dims_to_operand_dims input_batching_dims scatter_indices_batching_dims
         lhs_batch_dims rhs_batch_dims lhs_contracting_dims rhs_contracting_dims reads writes""",
     "flag": """total_order unique_indices is_stable largest lower left_side unit_diagonal
-        library host""",
+        library host is_blank is_exchange casts""",
     "word": " ".join([*CHOICES, "kind"]),
     "string": "custom_call_target name container device message target signature reason",
     "computation": "to_apply condition body calls select scatter",
@@ -42,7 +42,9 @@ _KEYS_OF_KIND = {
     "labels": "dim_labels",
     "literal": "literal",
     "dictionary": "backend_config",
-    "opaque": "options in_place",
+    "pairs": "in_place",
+    "options": "options",
+    "type": "result_type",
 }
 KIND_OF_KEY = {key: kind for kind, keys in _KEYS_OF_KIND.items() for key in keys.split()}
 
@@ -78,6 +80,10 @@ def _flag(value: Any) -> bool:
     if value not in (False, True):
         raise TypeError
     return bool(value)
+
+
+def _pairs(rows: Any) -> tuple[tuple[int, int], ...]:
+    return tuple((index(first), index(second)) for first, second in rows)
 
 
 def _triples(rows: Any) -> tuple[tuple[int, int, int], ...]:
@@ -118,7 +124,9 @@ _NORMALIZERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "labels": (_labels, "a DimLabels"),
     "literal": (_literal, "a NumPy array of a supported dtype"),
     "dictionary": (_instance(dict), "a dictionary"),
-    "opaque": (_instance(object), "anything"),
+    "pairs": (_pairs, "a sequence of pairs of integers"),
+    "options": (_instance(dict), "a dictionary"),
+    "type": (_instance(TupleType), "a tuple's type"),
 }
 
 

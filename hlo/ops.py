@@ -49,7 +49,8 @@ class Op:
     associative: bool = False  # Many values may be combined in any order and grouping.
     on_scalars: bool = False  # Its computations run on elements, in no promised order.
     stateful: bool = False  # It makes or touches something mutable, or reaches outside.
-    internal: bool = False  # Made by passes: printed, but never accepted from a user.
+    internal: bool = False  # Made by passes. It parses, but only an elementwise one compiles.
+    notes: tuple[str, ...] = ()  # Attributes that passes may add, and never take from a user.
 
 
 def _required(*keys: str) -> dict[str, Any]:
@@ -112,7 +113,7 @@ GROUPS: dict[str, list[Op]] = {
     "Making and moving elements": [
         Op("constant", movement.constant, _required("literal")),
         Op("iota", movement.iota, _required("iota_dimension")),
-        Op("broadcast", movement.broadcast, _empty("dimensions")),
+        Op("broadcast", movement.broadcast, _empty("dimensions"), notes=("is_blank",)),
         Op("reshape", movement.reshape),
         Op("bitcast", movement.bitcast, {"operand_layout": None, "result_layout": None}),
         Op("transpose", movement.transpose, _DIMENSIONS),
@@ -219,7 +220,7 @@ GROUPS: dict[str, list[Op]] = {
         Op("new-ref", state.new_ref, stateful=True),
         Op("read-ref", state.read_ref, stateful=True),
         Op("write-ref", state.write_ref, stateful=True),
-        Op("view-ref", state.view_ref, {"offset": 0}, stateful=True),
+        Op("view-ref", state.view_ref, {"offset": 0}, stateful=True, notes=("casts",)),
         Op(
             "variable",
             state.variable,
@@ -227,7 +228,13 @@ GROUPS: dict[str, list[Op]] = {
             stateful=True,
         ),
         Op("print", state.print_, {"message": ""}, stateful=True),
-        Op("external", state.external, {"target": REQUIRED, "signature": None}, stateful=True),
+        Op(
+            "external",
+            state.external,
+            {"target": REQUIRED, "signature": None},
+            stateful=True,
+            notes=("result_type",),
+        ),
         Op("new-list", state.new_list, stateful=True),
         Op("list-append", state.list_append, stateful=True),
         Op("list-get", state.list_get, stateful=True),
@@ -238,19 +245,26 @@ GROUPS: dict[str, list[Op]] = {
         Op("windows", reductions.windows, _required("window"), internal=True),
         Op(
             "routine",
-            control.as_declared,
+            control.routine,
             {"name": REQUIRED, "options": {}, "to_apply": None, "in_place": (), "library": False},
             internal=True,
         ),
-        Op("allocate", state.variable, {"literal": None}, stateful=True, internal=True),
+        Op("allocate", state.allocate, {"literal": None}, stateful=True, internal=True),
         Op(
             "launch",
             state.launch,
-            {"calls": REQUIRED, "reads": (), "writes": (), "host": False, "signature": None},
+            {"calls": REQUIRED, "reads": (), "writes": (), "host": False},
             stateful=True,
             internal=True,
         ),
-        Op("copy-ref", state.copy_ref, {"reason": ""}, stateful=True, internal=True),
+        Op(
+            "copy-ref",
+            state.copy_ref,
+            {"reason": ""},
+            stateful=True,
+            internal=True,
+            notes=("is_exchange",),
+        ),
     ],
 }
 
@@ -303,10 +317,8 @@ def _complete(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in given.items():
         if key in attrs or (key == "device" and value is None):
             continue
-        if key == "device":
+        if key == "device" or key in op.notes:
             attrs[key] = normalize(key, value)
-        elif op.internal:
-            attrs[key] = value
         elif key not in MEANINGLESS:
             raise ShapeError(f"there is no attribute {key}")
     return attrs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -63,7 +64,7 @@ def print_instruction(instruction: Instruction, names: Names | None = None) -> s
     opcode, attrs = instruction.opcode, dict(instruction.attrs)
     if opcode == "parameter":
         inside = str(attrs.pop("number"))
-    elif opcode == "constant":
+    elif attrs.get("literal") is not None:
         inside = print_literal(attrs.pop("literal"))
     else:
         inside = ", ".join(_name(operand, names) for operand in instruction.operands)
@@ -128,7 +129,7 @@ def _goes_without_saying(key: str, value: Any, default: Any) -> bool:
 
 
 def _pair(key: str, value: Any, names: Names | None) -> str:
-    kind = KIND_OF_KEY.get(key, "opaque")
+    kind = KIND_OF_KEY[key]
     if isinstance(value, Computation):
         return f"{key}={_name(value, names)}"
     if kind == "computations":
@@ -184,10 +185,6 @@ def _dictionary(entries: Mapping[str, Any]) -> str:
     return f"{{{', '.join(f'{key} = {_scalar(value)}' for key, value in entries.items())}}}"
 
 
-def _abridged_literal(literal: np.ndarray) -> str:
-    return print_literal(literal) if literal.size <= 16 else "{...}"
-
-
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "integer": str,
     "integers": _integers,
@@ -199,7 +196,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "padding": _padding,
     "window": _window,
     "labels": _labels,
-    "literal": _abridged_literal,  # Only an internal op has one as an attribute.
     "dictionary": _dictionary,
-    "opaque": str,
+    "pairs": json.dumps,
+    "options": json.dumps,
+    "type": lambda type_: quote(str(type_)),
 }

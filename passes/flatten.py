@@ -10,7 +10,7 @@ import numpy as np
 
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction, Module
-from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.hlo.ops import ELEMENTWISE, OPS
 from slicewise.hlo.types import (
     PRED,
     ArrayType,
@@ -31,6 +31,12 @@ Tree = Any  # An instruction, None for a token, or a tuple of trees.
 
 def flatten(module: Module, names: Names) -> Module:
     """The program in the flat form, with one parameter and one result for each array."""
+    for op in module.instructions():
+        if (OPS[op.opcode].internal and op.opcode not in ELEMENTWISE) or op.attrs.get("casts"):
+            # The verifier knows too little about these to vouch for their accesses.
+            raise UnsupportedError(
+                f"not supported: {op.name} ({op.opcode}), which only the compiler may make"
+            )
     flattener = _Flattener(names, module.entry)
     entry = flattener.function(module.entry, as_tuple=True)
     number_of = {
@@ -127,6 +133,8 @@ class _Flattener:
 
     def _core(self, op: Instruction, operands: list[Tree]) -> Tree:
         graph, attrs = self.graph, op.attrs
+        if notes := OPS[op.opcode].notes:
+            attrs = {key: value for key, value in attrs.items() if key not in notes}
         if attrs.get("to_apply") is not None:
             attrs = attrs | {"to_apply": self._scalar_function(attrs["to_apply"])}
         if op.opcode in ("select", "clamp") and op.shape:

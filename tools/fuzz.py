@@ -1,6 +1,6 @@
 """Run generated programs through the compiler and compare them with the interpreter, or with XLA.
 
-The plan checker sees every compiled program first.
+First, each stage's module has to verify and to parse back from its text, and the plan is checked.
 Each program runs in a worker process, so that a crash or a hang is reported with its seed.
 The first failures are reduced to small programs. The exit status is 1 if anything failed.
 """
@@ -25,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support.programs import flatten, generate
 from support.reducer import reduce_program
+from support.stages import checked_stages
 from support.thresholds import SETTINGS, thresholds
 
 import slicewise
@@ -68,7 +69,7 @@ def check(program, configuration, want):
         calls = [lambda *args: slicewise.interpret(program.module, *args)]
     else:
         options = {key: getattr(configuration, key) for key in ("alias", "donate", "checked")}
-        with thresholds(configuration.thresholds):
+        with thresholds(configuration.thresholds), checked_stages():
             executable = slicewise.compile(program.module, **options)
         check_plan(executable)
         calls = [executable] * 2  # The second finds the first one's leftovers in the arena.

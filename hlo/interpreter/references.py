@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slicewise.hlo.errors import ArgumentError
+from slicewise.hlo.errors import ArgumentError, UnsupportedError
 from slicewise.hlo.interpreter.movement import clamped_block
 from slicewise.hlo.interpreter.step import Array, Rule, Step
 
@@ -83,6 +83,8 @@ def _write_ref(step: Step, reference: Reference, x: Array, *starts: Array) -> tu
 
 
 def _view_ref(step: Step, reference: Reference) -> Reference:
+    if step.instruction.attrs.get("casts"):
+        raise UnsupportedError("the interpreter cannot run a view-ref that casts")
     view = Reference(reference.cell, reference.offset + step["offset"], step.result_shape())
     if view.run.stop > reference.run.stop:
         raise ValueError("the view reaches past the end of its reference")

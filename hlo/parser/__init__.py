@@ -12,8 +12,7 @@ from slicewise.hlo.ir import Module
 from slicewise.hlo.parser.linker import link
 from slicewise.hlo.parser.scanner import Scanner
 from slicewise.hlo.parser.syntax import ModuleReader
-from slicewise.hlo.parser.types import TypeReader
-from slicewise.hlo.types import Type
+from slicewise.hlo.parser.types import parse_type
 
 __all__ = ["StableHloText", "is_stablehlo", "parse", "parse_type", "read_module_text"]
 
@@ -43,16 +42,6 @@ def parse(text: str, filename: str = "<text>") -> Module:
 
 def is_stablehlo(text: str) -> bool:
     return bool(_MLIR.match(Scanner(text.removeprefix("\ufeff"), "<text>").text))
-
-
-def parse_type(text: str) -> Type:
-    """The type that text such as `f32[n,3]` or `ref<s32[]>` spells."""
-    scanner = Scanner(text, "<type>")
-    type_, _ = TypeReader(scanner).read()
-    if not scanner.at_end():
-        raise scanner.unexpected("the end of the type")
-    scanner.raise_unsupported()
-    return type_
 
 
 def read_module_text(path: str | os.PathLike[str]) -> str:

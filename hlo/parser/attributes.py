@@ -59,7 +59,8 @@ class AttributeReader:
     def read(self, opcode: str) -> tuple[Attributes, Metadata]:
         scanner = self.scanner
         op = OPS.get(opcode)
-        kinds = {key: KIND_OF_KEY[key] for key in (*(op.attributes if op else ()), "device")}
+        keys = (*op.attributes, *op.notes, "device") if op else ()
+        kinds = {key: KIND_OF_KEY[key] for key in keys}
         kinds |= _RESPELLED.get(opcode, {})
         found: dict[str, Any] = {}
         callees: list[str] = []
@@ -71,7 +72,7 @@ class AttributeReader:
                 raise scanner.error(f"the attribute {key} is given twice", match.start())
             if key == "metadata":
                 metadata = self.read_metadata()
-            elif op is None or op.internal:
+            elif op is None:
                 scanner.value()  # The op is refused, once all that is missing is known.
             elif kind == "computation" and scanner.sees("{"):
                 found[key] = self.read_inline_computation()

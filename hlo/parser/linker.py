@@ -142,7 +142,8 @@ class _Linker:
         if model is None:
             attrs = self._attrs(statement, statements)
             model = make(opcode, operands, type_, attrs=attrs)
-            self.type_limits.check(model.type)
+            if opcode != "windows":  # A view, which is never stored.
+                self.type_limits.check(model.type)
             # A bitcast depends on layouts too, and a custom call has a dictionary of its own.
             if opcode not in ("bitcast", "custom-call"):
                 self.checked[key] = model

@@ -15,9 +15,7 @@ from slicewise.hlo.parser.attributes import KEY, AttributeReader, Attributes, Me
 from slicewise.hlo.parser.literals import read_literal
 from slicewise.hlo.parser.scanner import NAME, STRING, Scanner
 from slicewise.hlo.parser.types import ARRAY, STARTS_TYPE, Layout, TypeReader
-from slicewise.hlo.types import Path, Type
-
-_PUBLIC_OPCODES = frozenset(name for name, op in OPS.items() if not op.internal)
+from slicewise.hlo.types import Path, RefType, Type
 
 _HEADER = re.compile(r"HloModule\s")
 _ENTRY = re.compile(r"ENTRY\s++(?![{(])|ENTRY(?=%)")
@@ -183,7 +181,7 @@ class ModuleReader:
         position = match.start(2)
         has_inside = opcode in ("constant", "parameter")
         is_plain = has_inside or not operand_text or _USUAL_OPERANDS.fullmatch(operand_text)
-        if not is_plain or opcode not in _PUBLIC_OPCODES:
+        if not is_plain or opcode not in OPS or opcode == "allocate":
             scanner.position = position
             return self._statement()
         if type_text not in self.types.known:
@@ -221,10 +219,12 @@ class ModuleReader:
         operands: list[str] = []
         operand_types: list[Type | None] = []
         inside = None
-        if opcode not in _PUBLIC_OPCODES:
+        if opcode not in OPS:
             scanner.unsupported.setdefault(f"op {opcode[:60]}", match.start())
         if opcode in ("constant", "parameter"):
             inside = self._inside(opcode, type_)
+        elif opcode == "allocate" and isinstance(type_, RefType) and not scanner.sees(")"):
+            inside = self._inside(opcode, type_.array)
         else:
             while not scanner.accept(")"):
                 if operands and not scanner.accept(","):

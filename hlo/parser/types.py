@@ -92,3 +92,13 @@ class TypeReader:
         if len(text) > 20:
             raise LimitError("a size overflows the limit on array bytes, 1 TiB")
         return int(text)
+
+
+def parse_type(text: str) -> Type:
+    """The type that text such as `f32[n,3]` or `ref<s32[]>` spells."""
+    scanner = Scanner(text, "<type>")
+    type_, _ = TypeReader(scanner).read()
+    if not scanner.at_end():
+        raise scanner.unexpected("the end of the type")
+    scanner.raise_unsupported()
+    return type_

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+from slicewise.hlo.errors import Error
 from slicewise.hlo.ir import DimLabels, Leaf, WindowDim
 from slicewise.hlo.parser.scanner import NAME, STRING, unquote
-from slicewise.hlo.types import Path
+from slicewise.hlo.parser.types import parse_type
+from slicewise.hlo.types import Path, Type
 
 _INTEGER = re.compile(r"\s*+-?[0-9]{1,20}\s*+")
 _STRING = re.compile(STRING)
@@ -159,6 +162,39 @@ def _typed_value(text: str) -> Any:
     return text
 
 
+def pairs(text: str) -> Any:
+    return _as_tuples(_json(text))
+
+
+def options(text: str) -> dict[str, Any]:
+    entries = _json(text)
+    if not isinstance(entries, dict):
+        raise ValueError("a JSON object")
+    return {key: _as_tuples(value) for key, value in entries.items()}
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError("JSON") from None
+
+
+def _as_tuples(value: Any, depth: int = 4) -> Any:
+    if not isinstance(value, list):
+        return value
+    if depth == 0:
+        raise ValueError("lists that are nested less deeply")
+    return tuple(_as_tuples(each, depth - 1) for each in value)
+
+
+def quoted_type(text: str) -> Type:
+    try:
+        return parse_type(string(text))
+    except Error:
+        raise ValueError("a type in double quotes") from None
+
+
 def fields(text: str) -> dict[str, str | int]:
     """The strings and integers of `{key=value key=value}`."""
     found: dict[str, str | int] = {}
@@ -197,4 +233,7 @@ READERS: dict[str, Callable[[str], Any]] = {
     "window": window,
     "labels": labels,
     "dictionary": dictionary,
+    "pairs": pairs,
+    "options": options,
+    "type": quoted_type,
 }

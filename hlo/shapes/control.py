@@ -8,6 +8,7 @@ from slicewise.hlo.shapes.common import (
     Attrs,
     Types,
     apply,
+    arrays,
     check_signature,
     count,
     expect,
@@ -57,6 +58,18 @@ def copy_done(types: Types, attrs: Attrs, declared: Type | None) -> Type:
 
 def as_declared(types: Types, attrs: Attrs, declared: Type | None) -> Type:
     return needed(declared)
+
+
+def routine(types: Types, attrs: Attrs, declared: Type | None) -> Type:
+    operands = arrays(types, 1, or_more=True)
+    if not isinstance(declared, TupleType):
+        raise ShapeError("the result must be declared, as a tuple")
+    results = arrays(declared.elements, 1, or_more=True)
+    for operand, result in attrs["in_place"]:
+        if not (0 <= operand < len(operands) and 0 <= result < len(results)):
+            raise ShapeError(f"in_place: there is no operand {operand}, or no result {result}")
+        expect(results[result], operands[operand], "a result that takes an operand's place")
+    return declared
 
 
 def device_number(types: Types, attrs: Attrs, declared: Type | None) -> Type:

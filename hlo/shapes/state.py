@@ -16,7 +16,7 @@ from slicewise.hlo.shapes.common import (
 )
 from slicewise.hlo.shapes.movement import check_block
 from slicewise.hlo.signatures import check_signature
-from slicewise.hlo.types import UNIT, ArrayType, ListType, RefType, TupleType, Type
+from slicewise.hlo.types import UNIT, ArrayType, ListType, RefType, TupleType, Type, leaves, type_of
 
 
 def _cell(type_: Type, what: str) -> ArrayType:
@@ -51,7 +51,8 @@ def write_ref(types: Types, attrs: Attrs, declared: Type | None) -> Type:
 def view_ref(types: Types, attrs: Attrs, declared: Type | None) -> Type:
     count(types, 1)
     cell, view = _cell(types[0], "the operand"), _cell(needed(declared), "the result")
-    same_element([cell, view])
+    if not attrs.get("casts") or cell.element.bytes != view.element.bytes:
+        same_element([cell, view])
     offset = attrs["offset"]
     if offset < 0 or (cell.is_static and view.is_static and offset + view.size > cell.size):
         raise ShapeError(f"a view of {view} at offset {offset} does not lie within {cell}")
@@ -102,7 +103,25 @@ def list_get(types: Types, attrs: Attrs, declared: Type | None) -> Type:
     return _item(types[0], "the first operand")
 
 
+def allocate(types: Types, attrs: Attrs, declared: Type | None) -> Type:
+    cell = variable(types, attrs, declared)
+    if attrs["literal"] is not None:
+        expect(RefType(type_of(attrs["literal"])), cell, "a reference to the literal")
+    return cell
+
+
 def launch(types: Types, attrs: Attrs, declared: Type | None) -> Type:
+    """The operands are references to the kernel's inputs, and then to the arrays that it makes."""
+    kernel = attrs["calls"]
+    made = [leaf for _, leaf in leaves(kernel.root.type) if isinstance(leaf, ArrayType)]
+    wanted = [*(each.array for each in kernel.parameters), *made]
+    count(types, len(wanted))
+    for type_, array in zip(types, wanted, strict=True):
+        expect(_cell(type_, "an operand"), array, "what an operand names")
+    if not all(0 <= position < len(types) for position in (*attrs["reads"], *attrs["writes"])):
+        raise ShapeError("reads and writes must be positions of operands")
+    if attrs["host"] != any(op.opcode in ("print", "external") for op in kernel.instructions):
+        raise ShapeError("host must be true exactly if the kernel prints or runs an external op")
     return UNIT if declared is None else declared
 
 

@@ -1,8 +1,9 @@
-"""Generated programs give the interpreter's results, and their plans pass the checker."""
+"""Generated programs give the interpreter's results, and every stage and plan passes its check."""
 
 import pytest
 from hypothesis import given, settings
 from support.programs import programs
+from support.stages import checked_stages
 from support.thresholds import thresholds
 
 import slicewise
@@ -22,7 +23,7 @@ from slicewise.verification import check_plan
 @settings(max_examples=20, derandomize=True, database=None, deadline=None)
 @given(program=programs())
 def test_compiled_programs_agree_with_the_interpreter(setting, options, program):
-    with thresholds(setting):
+    with thresholds(setting), checked_stages():
         executable = slicewise.compile(program.module, **options)
     check_plan(executable)
     want = slicewise.interpret(program.module, *program.args)

@@ -177,7 +177,7 @@ X = "x = f32[2] parameter(0)"
         (main(f"x = f32[{'1,' * 32}1] parameter(0)"), LimitError, "2:7", "limit on rank"),
         (main(f"x = {'(' * 5000} parameter(0)"), LimitError, "2:72", "limit on nesting"),
         (main("x = f32[<=4] parameter(0)"), UnsupportedError, "2:7", "dynamic dimensions"),
-        (main(X, "y = windows(x), window={size=1}"), UnsupportedError, "3:7", "op windows"),
+        (main(X, "y = all-gather(x)"), UnsupportedError, "3:7", "op all-gather"),
         ("HloModule m, buffer_donor={(1, {})}\n" + main(X), ShapeError, "1:14", "no parameter 1"),
         ("", ParseError, "1:1", "the text ends"),
     ],
