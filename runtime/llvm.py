@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from llvmlite import binding
 
@@ -18,6 +18,7 @@ from slicewise.passes.target import Target
 from slicewise.runtime import system
 
 _LIBRARY_NUMBERS = itertools.count()
+_LIBRARIES_PER_LINKER = 16  # A linker costs a millisecond and 120 KiB.
 
 
 @cache
@@ -80,8 +81,12 @@ def assembly(module: binding.ModuleRef, target: Target) -> str:
     return target_machine(target).emit_assembly(module)
 
 
-@cache
-def _linker() -> binding.LLJIT:
+@lru_cache(maxsize=1)
+def _linker(_generation: int) -> binding.LLJIT:
+    """A linker keeps 9 KiB of each library that it has unloaded, so it is replaced now and then.
+
+    Each library keeps its own linker alive.
+    """
     target_machine(host_target())
     return binding.create_lljit_compiler(use_jit_link=True)
 
@@ -98,5 +103,5 @@ def load(
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    with llvmlite_private.LLVM_LOCK:  # A second thread's linker would be freed under its code.
-        return library.link(_linker(), f"slicewise.{next(_LIBRARY_NUMBERS)}")
+    number = next(_LIBRARY_NUMBERS)
+    return library.link(_linker(number // _LIBRARIES_PER_LINKER), f"slicewise.{number}")

@@ -27,7 +27,7 @@ from slicewise.hlo.types import (
     ArrayType,
     TupleType,
 )
-from slicewise.runtime import caller
+from slicewise.runtime import caller, llvm
 from slicewise.runtime.native.library import library
 from slicewise.runtime.native.memory import POOL_BYTES
 from slicewise.runtime.native.records import POOL_SLOTS
@@ -280,6 +280,15 @@ def test_the_code_is_freed_with_its_executable():
         assert code() is None
     finally:
         gc.enable()
+
+
+def test_a_linker_is_retired_and_its_programs_still_run(monkeypatch):
+    monkeypatch.setattr(llvm, "_LIBRARIES_PER_LINKER", 2)
+    early = identity(MATRIX)
+    linker = weakref.ref(llvm._linker((next(llvm._LIBRARY_NUMBERS) - 1) // 2))
+    identity(MATRIX), identity(MATRIX)
+    assert linker() is None
+    np.testing.assert_array_equal(early(matrix()), matrix())
 
 
 def test_the_first_violation_is_raised_even_if_the_program_returns_0():
