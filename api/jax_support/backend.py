@@ -7,6 +7,7 @@ import re
 import time
 import warnings
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,7 +15,7 @@ from typing import Any, Self
 import jax
 
 from slicewise.hlo.errors import ArgumentError, Error, UnsupportedError
-from slicewise.jax_support import marks, modules, routing
+from slicewise.jax_support import marks, modules, private, routing
 from slicewise.jax_support.compilation import Refusal, compile_extract
 from slicewise.jax_support.extraction import Extract, extract
 from slicewise.jax_support.modules import MAIN
@@ -25,6 +26,7 @@ from slicewise.options import Options
 _FEW_OPS = 3
 _SOME_OPS, _SMALL_ARRAY = 32, 4096
 _FREE_OPS = re.compile(r"(?!stablehlo\.)|.*\.(constant|broadcast_in_dim|reshape|convert|return)$")
+_MOST_BYTECODE_KEPT = 1 << 16
 
 
 def enable(
@@ -60,22 +62,31 @@ class Program:
     compiler: str = "xla"
     reason: str = ""
     seconds: float = 0.0
-    # The program is kept as compressed text, so that its code and its constants can be freed.
-    _source: tuple[bytes, bool, bool, Options] | None = field(default=None, repr=False)
+    _options: Options = field(default_factory=Options, repr=False)
+    _extract: Callable[[], Extract] | None = field(default=None, repr=False)
 
     def explain(self, timing: bool = False) -> Any:
         """A report on what slicewise makes of the program. `timing` runs it on seeded arguments."""
-        if self._source is None:
+        if self._extract is None:
             raise UnsupportedError(f"{self.name} cannot be explained: {self.reason}")
-        text, has_callbacks, donates, options = self._source
-        if timing and has_callbacks:
+        part = self._extract()
+        if timing and part.has_callbacks:
             raise ArgumentError(f"{self.name} has host callbacks, so it cannot be timed")
-        part = Extract(zlib.decompress(text).decode(), donates, has_callbacks)
-        return compile_extract(part, options).explain(timing=timing)
+        return compile_extract(part, self._options).explain(timing=timing)
 
-    def _remember(self, part: Extract, options: Options) -> None:
-        text = zlib.compress(part.text.encode(), level=1)
-        self._source = text, part.has_callbacks, part.donates, options
+
+def _packed(part: Extract) -> Callable[[], Extract]:
+    """The extract without its constants and callbacks, which a record must not keep alive."""
+    text, facts = zlib.compress(part.text.encode(), level=1), (part.donates, part.has_callbacks)
+    return lambda: Extract(zlib.decompress(text).decode(), *facts)
+
+
+def _put_off(request: Request) -> Callable[[], Extract]:
+    """Extracting a single op takes a tenth as long as XLA takes to compile it, so it can wait."""
+    bytecode = private.to_bytecode(request.module)
+    if request.callbacks or len(bytecode) > _MOST_BYTECODE_KEPT:
+        return _packed(extract(request.module, MAIN, request.callbacks))
+    return lambda: extract(private.ir.Module.parse(bytecode, private.new_context()), MAIN, ())
 
 
 class Backend:
@@ -114,13 +125,15 @@ class Backend:
             return None
         gain = "it is a slicewise.jit function" if asked else _gain(request.module)
         gain = gain or ("everything=True" if self._everything else None)
-        program.reason, options = gain or "it is too small to gain", asked or self._options
+        program.reason = gain or "it is too small to gain"
+        program._options = options = asked or self._options
         try:
             routing.require_one_device(len(request.devices))
-            part = extract(request.module, MAIN, request.callbacks)
-            program._remember(part, options)
             if not gain:
+                program._extract = _put_off(request)
                 return None
+            part = extract(request.module, MAIN, request.callbacks)
+            program._extract = _packed(part)
             executable = routing.compile_whole(request, part, options, is_jit=bool(asked))
         except Exception as error:  # Even a fault of slicewise's must not stop the user's program.
             if asked or (gain and self._strict):

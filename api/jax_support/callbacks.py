@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 from jax.experimental.buffer_callback import ExecutionStage
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters.mlir import dtype_to_ir_type
 
 from slicewise.hlo.custom_calls import CALLBACK_TARGET
@@ -20,6 +18,7 @@ from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.ops import make
 from slicewise.hlo.types import ELEMENT_TYPES, TokenType, TupleType
 from slicewise.hlo.verifier import dependency_order
+from slicewise.jax_support.private import ir, stablehlo
 
 _PARTITIONED_TARGET = "xla_ffi_partitioned_python_cpu_callback"
 _BUFFER_TARGET = "xla_buffer_python_cpu_callback"

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import ir
 
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.jax_support import callbacks, modules, private
 from slicewise.jax_support.modules import MAIN
+from slicewise.jax_support.private import ir
 from slicewise.runtime.program import aligned_bytes
 
 _LARGEST_CONSTANT_IN_TEXT = 4096  # In elements. As text, a model's weights would take seconds.

@@ -24,12 +24,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func, stablehlo
 
 from slicewise.emitter.interface import Argument, Result
 from slicewise.executable import Executable
 from slicewise.hlo.errors import UnsupportedError
+from slicewise.jax_support.private import func, ir, stablehlo
 from slicewise.runtime import llvm
 from slicewise.runtime.native.assembler import Assembler, Word, assemble
 from slicewise.runtime.native.library import library

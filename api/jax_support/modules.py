@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from jax.extend.mlir import ir, passmanager
+from slicewise.jax_support.private import ir, passmanager
 
 MAIN = "main"
 

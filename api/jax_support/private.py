@@ -55,7 +55,11 @@ _KeyArray = _find("jax._src.random.prng", "PRNGKeyArray")
 NUMBER_OUT_OF_RANGE = re.compile("An overflow was encountered while parsing an argument")
 CONSUMED_AND_USED = re.compile("in the same call to Execute|only one reference to a mutable array")
 
-# Modules.
+# Modules. `jax.extend.mlir` has the first four too, but is slow to import.
+ir = _find("jax._src.lib.mlir", "ir")
+passmanager = _find("jax._src.lib.mlir", "passmanager")
+func = _find("jax._src.interpreters.mlir", "func_dialect")
+stablehlo = _find("jax._src.interpreters.mlir", "hlo")
 to_bytecode = _find("jax._src.interpreters.mlir", "module_to_bytecode")
 new_context = _find("jax._src.interpreters.mlir", "make_ir_context")
 _refine_shapes = _find("jax._src.interpreters.mlir", "refine_polymorphic_shapes")
