@@ -39,6 +39,9 @@ _TYPED_FFI = 4
 _EXECUTE_STAGE = 3
 _METADATA_EXTENSION = 1
 _UNKNOWN_ERROR = 2
+# A program written for XLA may prepare its next step while one runs. With less work than this, the
+# change of threads costs more than that gains. With more, it matters more that Ctrl-C can stop it.
+_WORK_FOR_THE_BACKGROUND = (10**6, 10**10)
 _RUNTIME_FUNCTIONS = ("execute", "raise_failure", "keep_exception", "call_python")
 
 
@@ -312,6 +315,9 @@ class Call:
         self, executable: Executable, constants: Sequence[np.ndarray], is_whole: bool, is_jit: bool
     ) -> None:
         self._program = program = executable._caller.program
+        least, most = _WORK_FOR_THE_BACKGROUND
+        is_middling = least <= (program.interface.work or 0) <= most
+        self._runs_in_the_background = is_middling and is_whole and not is_jit
         table = type(program.table).from_buffer_copy(program.table)
         count = len(program.interface.parameter_types) - len(constants)
         links, self._donations = [], {}
@@ -345,6 +351,8 @@ class Call:
                     operands[number] = stablehlo.reshape(types[result], operands[number])
                 path = [result] if len(types) > 1 else []
                 aliases.append(stablehlo.OutputOperandAlias.get(path, number, []))
+            if self._runs_in_the_background:
+                operands.append(_some_arithmetic())
             call = stablehlo.CustomCallOp(
                 types,
                 operands,
@@ -357,6 +365,13 @@ class Call:
                 output_operand_aliases=ir.ArrayAttr.get(aliases),
             )
             func.ReturnOp(call.results)
+
+
+def _some_arithmetic() -> Any:
+    """XLA runs a program in the background if it counts 1,000 flops, and sees none in a call."""
+    ones = stablehlo.constant(ir.DenseElementsAttr.get(np.ones((8, 8), np.float32)))
+    (hidden,) = stablehlo.OptimizationBarrierOp([ones]).results
+    return stablehlo.dot(hidden.type, hidden, hidden)
 
 
 def _row_major(types: Sequence[Any]) -> Any:

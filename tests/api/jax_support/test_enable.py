@@ -224,3 +224,11 @@ assert [each.compiler for each in backend.programs] == ["slicewise", "xla", "xla
     subprocess.run([sys.executable, "-c", script], check=True, env=environment, timeout=120)
     stored = " ".join(path.name for path in tmp_path.iterdir())
     assert "jit_negative" in stored and "jit_settle" not in stored
+
+
+def test_only_a_call_of_middling_length_runs_in_the_background(backend):
+    def arithmetic_seen_by_xla(steps):
+        f = jax.jit(lambda x: lax.fori_loop(0, steps, lambda _, x: jnp.cos(x), x))
+        return f.lower(np.ones(1000, np.float32)).compile().cost_analysis()["flops"]
+
+    assert [arithmetic_seen_by_xla(steps) >= 1000 for steps in (2, 10**4, 10**9)] == [0, 1, 0]

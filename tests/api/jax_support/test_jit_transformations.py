@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src import compiler
 from jax.experimental import checkify
 from support.against_jax import assert_same
 
@@ -37,14 +38,24 @@ TRANSFORMATIONS = {
     "jvp": lambda f: lambda x: jax.jvp(lambda x: f(x, x, 1), (x,), (x,)),
     "vmap": lambda f: lambda x: jax.vmap(f, (1, None, None))(np.outer(x, x[:2]), x, 1),
     "hessian": lambda f: jax.hessian(_loss(f)),
+    "checkify": lambda f: lambda x: checkify.checkify(_loss(f), checkify.div_checks)(x)[1],
     "checkpoint": lambda f: jax.grad(jax.checkpoint(_loss(f))),
 }
 
 
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
-def test_a_transformation_gives_what_it_gives_of_jax_jit(name):
-    transform = TRANSFORMATIONS[name]
-    assert_same(transform(slicewise.jit(model))(X), transform(jax.jit(model))(X))
+def test_a_transformation_gives_what_it_gives_of_jax_jit(name, monkeypatch):
+    transform, for_xla, compile_ = TRANSFORMATIONS[name], [], compiler.backend_compile_and_load
+    expected = transform(jax.jit(model))(X)
+
+    def watched(client, module, *rest):
+        for_xla.append(str(module))
+        return compile_(client, module, *rest)
+
+    monkeypatch.setattr(compiler, "backend_compile_and_load", watched)
+    assert_same(transform(slicewise.jit(model))(X), expected)
+    assert any("custom_call @slicewise_" in text for text in for_xla)
+    assert not any("sine" in text for text in for_xla)
 
 
 def test_under_jit_the_function_and_its_gradient_are_custom_calls():
