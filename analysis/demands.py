@@ -12,23 +12,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slicewise.analysis.constraints import Constraint, Filter, PolicySet
+from slicewise.analysis.forwarding import Forwarding
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.errors import ConstraintError, UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction, Leaf, Module
+from slicewise.hlo.ops import CALLS, IDENTITIES, SHAPE_QUERIES, SHAPED_BY_TYPE, SHAPED_BY_VALUE
 from slicewise.hlo.types import ArrayType, Dim, ListType, Path, RefType, Type, leaves
 
 RANK, SHAPE, VALUE = Constraint
 
-SHAPED_BY_VALUE = frozenset({"dynamic-reshape", "dynamic-broadcast", "dynamic-iota"})
-SHAPE_QUERIES = frozenset({"shape-of", "get-dimension-size"})
-CALLS = frozenset({"call", "fusion"})
-FORWARDING = frozenset({"tuple", "get-tuple-element", "copy", "opt-barrier", "add-dependency"})
-
-# These take sizes from their declared type, so something else must give its names their sizes.
-_SHAPED_BY_TYPE = frozenset(
-    {"iota", "broadcast", "reshape", "rng", "custom-call"}
-    | {"external", "variable", "view-ref", "read-ref"}
-)
+FORWARDING = IDENTITIES | {"tuple", "get-tuple-element"}
 
 Demands = dict[Path, Constraint]  # On the leaves of one value.
 
@@ -51,27 +44,6 @@ def forwarded_from(op: Instruction, path: Path) -> tuple[Instruction, Path]:
     if op.opcode == "get-tuple-element":
         return op.operands[0], (op.attrs["index"], *path)
     return op.operands[0], path
-
-
-def passes_through(loop: Instruction, path: Path) -> bool:
-    """Whether every trip of a `while` plainly hands on this part of its state."""
-    source, found = _origin(loop.attrs["body"].root, path)
-    return source.opcode == "parameter" and found == path
-
-
-def _origin(op: Instruction, path: Path) -> tuple[Instruction, Path]:
-    while True:
-        if op.opcode in FORWARDING and (path or op.opcode != "tuple"):
-            op, path = forwarded_from(op, path)
-        elif op.opcode == "while" and passes_through(op, path):
-            op = op.operands[0]
-        elif op.opcode in CALLS:
-            source, found = _origin(op.called[0].root, path)
-            if source.opcode != "parameter":
-                return op, path
-            op, path = op.operands[source.attrs["number"]], found
-        else:
-            return op, path
 
 
 def demands_on_arguments(
@@ -136,6 +108,7 @@ class _Analysis:
     def __init__(self, policies: PolicySet, filter: Filter | None, given: frozenset[Dim]) -> None:
         self.policies, self.filter = policies, filter
         self.given = given  # The names of the entry's dimensions.
+        self.forwarding = Forwarding()
         self._known: dict[tuple[Computation, frozenset[tuple[Path, Constraint]]], _Needs] = {}
 
     def needs(self, computation: Computation, results: Demands) -> _Needs:
@@ -226,7 +199,7 @@ class _Walk:
             raise ConstraintError(
                 f"the shape of {place} is needed to compile, but nothing decides {op.type}"
             )
-        if op.opcode in _SHAPED_BY_TYPE:
+        if op.opcode in SHAPED_BY_TYPE:
             self.names.update(name for name in open_dims(op.type) if name != "?")
         for operand in op.operands:
             self._ask(operand, _everywhere(operand.type, needed))
@@ -250,7 +223,8 @@ class _Walk:
             self._ask(operand, self._enter(branch, asked)[0])
 
     def _while(self, op: Instruction, asked: Demands) -> None:
-        counted = any(each is VALUE and not passes_through(op, p) for p, each in asked.items())
+        unchanged = self.analysis.forwarding.unchanged(op)
+        counted = any(each is VALUE and path not in unchanged for path, each in asked.items())
         (tested,) = self._enter(op.attrs["condition"], {(): VALUE if counted else SHAPE})
         state, before = _at_least_shapes(_merged(asked, tested)), None
         while state != before:

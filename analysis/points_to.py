@@ -51,6 +51,7 @@ from slicewise.hlo.effects import (
 )
 from slicewise.hlo.errors import ArgumentError, ParseError
 from slicewise.hlo.ir import Computation, Instruction, Module
+from slicewise.hlo.ops import CALLS, IDENTITIES
 from slicewise.hlo.types import ListType, Path, RefType, Type
 
 
@@ -334,9 +335,7 @@ class PointsTo:
 
 
 _RULES: dict[str, Callable[[PointsTo, Instruction], Tree]] = {
-    "copy": PointsTo._identity,
-    "opt-barrier": PointsTo._identity,
-    "add-dependency": PointsTo._identity,
+    **dict.fromkeys(IDENTITIES, PointsTo._identity),
     "view-ref": PointsTo._identity,
     "tuple": PointsTo._tuple,
     "get-tuple-element": PointsTo._element,
@@ -349,8 +348,7 @@ _RULES: dict[str, Callable[[PointsTo, Instruction], Tree]] = {
     "list-get": PointsTo._get,
     "while": PointsTo._while,
     "conditional": PointsTo._conditional,
-    "call": PointsTo._call,
-    "fusion": PointsTo._call,
+    **dict.fromkeys(CALLS, PointsTo._call),
     "external": PointsTo._external,
     "launch": PointsTo._launch,
 }

@@ -12,7 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from slicewise.buffers.packing_search import generation_cost, search
-from slicewise.buffers.placement import Block, conflicts, first_fit, height, lowest_first, stacked
+from slicewise.buffers.placement import (
+    PackedBlock,
+    conflicts,
+    first_fit,
+    height,
+    lowest_first,
+    stacked,
+)
 from slicewise.hlo.errors import ArgumentError
 from slicewise.passes.tuning import tuning
 
@@ -21,19 +28,19 @@ Row = tuple[int, int, int]  # Live over [lower, upper), and a size in bytes.
 CACHE_LINE = 64
 
 
-def _largest(block: Block) -> tuple[int, int]:
+def _largest(block: PackedBlock) -> tuple[int, int]:
     return -block.size, block.lower - block.upper
 
 
-def _longest(block: Block) -> tuple[int, int]:
+def _longest(block: PackedBlock) -> tuple[int, int]:
     return block.lower - block.upper, -block.size
 
 
-def _bulkiest(block: Block) -> tuple[int, int]:
+def _bulkiest(block: PackedBlock) -> tuple[int, int]:
     return (block.lower - block.upper) * block.size, -block.size
 
 
-_ORDERS: list[Callable[[Block], tuple[int, int]]] = [_largest, _longest, _bulkiest]
+_ORDERS: list[Callable[[PackedBlock], tuple[int, int]]] = [_largest, _longest, _bulkiest]
 
 
 def alignment_of(size: int) -> int:
@@ -62,7 +69,9 @@ def pack(buffers: Iterable[Sequence[int]], alignment: int | None = None) -> list
     for number in occupying:
         lower, upper, size = rows[number]
         aligned_to = int(alignment or alignment_of(size))
-        block = Block(bisect_left(births, lower), bisect_left(births, upper), size, aligned_to)
+        block = PackedBlock(
+            bisect_left(births, lower), bisect_left(births, upper), size, aligned_to
+        )
         block_of[number] = block
     occupying.sort(key=lambda number: (block_of[number], rows[number]))
     offsets = [0] * len(rows)
@@ -97,7 +106,7 @@ def _peak(rows: Iterable[Row]) -> int:
     return max(accumulate(change[time] for time in sorted(change)), default=0)
 
 
-def _place(blocks: list[Block]) -> list[int]:
+def _place(blocks: list[PackedBlock]) -> list[int]:
     goal = _peak((block.lower, block.upper, block.aligned(block.size)) for block in blocks)
     attempts = _greedy_attempts(blocks)
     offsets = next(attempts)
@@ -111,8 +120,8 @@ def _place(blocks: list[Block]) -> list[int]:
     return offsets
 
 
-def _greedy_attempts(blocks: Sequence[Block]) -> Iterator[list[int]]:
-    def ordered(key: Callable[[Block], tuple[int, int]]) -> list[int]:
+def _greedy_attempts(blocks: Sequence[PackedBlock]) -> Iterator[list[int]]:
+    def ordered(key: Callable[[PackedBlock], tuple[int, int]]) -> list[int]:
         return sorted(range(len(blocks)), key=[key(block) for block in blocks].__getitem__)
 
     live_with = conflicts(blocks, most=20_000 + 16 * len(blocks))
@@ -123,7 +132,7 @@ def _greedy_attempts(blocks: Sequence[Block]) -> Iterator[list[int]]:
         yield lowest_first(blocks, order)
 
 
-def _improve(blocks: Sequence[Block], offsets: list[int], goal: int) -> None:
+def _improve(blocks: Sequence[PackedBlock], offsets: list[int], goal: int) -> None:
     """Search each period that sticks out, the highest first, with a share of the budget."""
     periods = [(height(blocks[each], offsets[each]), each) for each in _periods(blocks)]
     periods = [(top, each) for top, each in periods if top - goal >= tuning().searched_from_bytes]
@@ -140,7 +149,7 @@ def _improve(blocks: Sequence[Block], offsets: list[int], goal: int) -> None:
         goal = max(goal, top)  # No other period gains by going lower than this one.
 
 
-def _periods(blocks: Sequence[Block]) -> list[slice]:
+def _periods(blocks: Sequence[PackedBlock]) -> list[slice]:
     """The runs of blocks between the moments at which nothing is live."""
     starts, end = [], 0
     for number, block in enumerate(blocks):
@@ -158,7 +167,7 @@ def _patience(top: int, goal: int) -> int:
     return tuning().packing_budget * waste // max(goal // 10, 10 * tuning().searched_from_bytes)
 
 
-def _searched(blocks: Sequence[Block], goal: int, generations: int) -> list[int]:
+def _searched(blocks: Sequence[PackedBlock], goal: int, generations: int) -> list[int]:
     candidates = search(blocks, goal)
     best = next(candidates)
     for generation in range(1, generations):

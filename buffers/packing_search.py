@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from slicewise.buffers.placement import Block
+from slicewise.buffers.placement import PackedBlock
 from slicewise.passes.tuning import tuning
 
 PLACED = np.iinfo(np.int32).max
@@ -23,7 +23,7 @@ def generation_cost(count: int) -> int:
     return 100 + count * (7 + count // 40)
 
 
-def search(blocks: Sequence[Block], goal: int) -> Iterator[tuple[int, list[int]]]:
+def search(blocks: Sequence[PackedBlock], goal: int) -> Iterator[tuple[int, list[int]]]:
     """For each generation, without end: about how high its best is, and its blocks from below."""
     count = len(blocks)
     lower, upper = np.array([block[:2] for block in blocks]).T

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Block(NamedTuple):
+class PackedBlock(NamedTuple):
     """A buffer to place. Times count from 0, and every list of blocks is sorted."""
 
     lower: int
@@ -22,11 +22,11 @@ class Block(NamedTuple):
         return offset + -offset % self.alignment
 
 
-def height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
+def height(blocks: Sequence[PackedBlock], offsets: Sequence[int]) -> int:
     return max(offset + block.size for block, offset in zip(blocks, offsets, strict=True))
 
 
-def conflicts(blocks: Sequence[Block], most: int) -> list[list[int]] | None:
+def conflicts(blocks: Sequence[PackedBlock], most: int) -> list[list[int]] | None:
     """For each block, those that are live with it. None if there are more than `most` pairs."""
     lowers = [block.lower for block in blocks]
     later = [range(n + 1, bisect_left(lowers, block.upper)) for n, block in enumerate(blocks)]
@@ -40,7 +40,7 @@ def conflicts(blocks: Sequence[Block], most: int) -> list[list[int]] | None:
 
 
 def first_fit(
-    blocks: Sequence[Block], order: Iterable[int], live_with: Sequence[Sequence[int]]
+    blocks: Sequence[PackedBlock], order: Iterable[int], live_with: Sequence[Sequence[int]]
 ) -> list[int]:
     """Put each block in turn into the lowest gap that holds it."""
     spans = [(0, 0)] * len(blocks)
@@ -56,7 +56,7 @@ def first_fit(
     return [start for start, _ in spans]
 
 
-def stacked(blocks: Sequence[Block], order: Iterable[int]) -> list[int]:
+def stacked(blocks: Sequence[PackedBlock], order: Iterable[int]) -> list[int]:
     """Drop each block in turn onto those before it."""
     floor = [0] * max(block.upper for block in blocks)
     offsets = [0] * len(blocks)
@@ -67,7 +67,7 @@ def stacked(blocks: Sequence[Block], order: Iterable[int]) -> list[int]:
     return offsets
 
 
-def lowest_first(blocks: Sequence[Block], order: Sequence[int]) -> list[int]:
+def lowest_first(blocks: Sequence[PackedBlock], order: Sequence[int]) -> list[int]:
     """Fill the lowest ledge of the skyline with the first block that fits on it.
 
     Never lists the pairs that are live together, so it suits problems with very many of them.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Flag, auto
 from typing import Any
 
 from slicewise.hlo.attributes import MEANINGLESS, normalize
@@ -36,6 +37,23 @@ ORDERED: Kinds = (*BITS, "float")
 ANY: Kinds = (*BITS, *INEXACT)
 
 
+class Trait(Flag):
+    """What passes ask about an opcode. The sets at the end of the table are made from these."""
+
+    NONE = 0
+    ASSOCIATIVE = auto()  # Many values may be combined in any order and grouping.
+    IDENTITY = auto()  # Its result is its first operand, even if that is a reference.
+    STRUCTURE = auto()  # It only names values, or packs and unpacks them.
+    CALL = auto()  # It runs its computation once, on its operands.
+    CONTROL_FLOW = auto()  # Data decides how often its computations run.
+    GENERATOR = auto()  # Making it again costs no more than loading it would.
+    REARRANGES = auto()  # Each element of its one operand appears at most once in the result.
+    UPDATES = auto()  # Its result is an operand with some elements changed.
+    SHAPE_QUERY = auto()  # It needs its operand's shape, and not its elements.
+    SHAPED_BY_VALUE = auto()  # Its last operand holds the sizes of its result.
+    SHAPED_BY_TYPE = auto()  # Only its declared type gives the sizes of its result.
+
+
 @dataclass(frozen=True)
 class Op:
     """One row of the table."""
@@ -46,7 +64,7 @@ class Op:
     kinds: Kinds = ANY  # Of the first operand's elements.
     arity: int | None = None  # Stated for elementwise ops.
     elementwise: bool = False
-    associative: bool = False  # Many values may be combined in any order and grouping.
+    traits: Trait = Trait.NONE
     on_scalars: bool = False  # Its computations run on elements, in no promised order.
     stateful: bool = False  # It makes or touches something mutable, or reaches outside.
     internal: bool = False  # Made by passes. It parses, but only an elementwise one compiles.
@@ -83,11 +101,11 @@ GROUPS: dict[str, list[Op]] = {
         *_family(1, INEXACT, "sqrt rsqrt cbrt logistic"),
         *_family(1, INEXACT, "exponential exponential-minus-one exp2 log log-plus-one log2"),
         *_family(1, INEXACT, "sine cosine tan asin acos sinh cosh tanh asinh acosh atanh"),
-        *_family(2, ANY, "add multiply maximum minimum", associative=True),
+        *_family(2, ANY, "add multiply maximum minimum", traits=Trait.ASSOCIATIVE),
         *_family(2, NUMBER, "subtract divide power"),
         *_family(2, (*INTEGER, "float"), "remainder"),
         *_family(2, INEXACT, "atan2"),
-        *_family(2, BITS, "and or xor", associative=True),
+        *_family(2, BITS, "and or xor", traits=Trait.ASSOCIATIVE),
         *_family(2, INTEGER, "shift-left shift-right-arithmetic shift-right-logical"),
         *_family(2, INTEGER, "mulhi"),
         *_family(3, FLOAT, "fma"),
@@ -111,18 +129,29 @@ GROUPS: dict[str, list[Op]] = {
         ),
     ],
     "Making and moving elements": [
-        Op("constant", movement.constant, _required("literal")),
-        Op("iota", movement.iota, _required("iota_dimension")),
-        Op("broadcast", movement.broadcast, _empty("dimensions"), notes=("is_blank",)),
-        Op("reshape", movement.reshape),
+        Op("constant", movement.constant, _required("literal"), traits=Trait.GENERATOR),
+        Op(
+            "iota",
+            movement.iota,
+            _required("iota_dimension"),
+            traits=Trait.GENERATOR | Trait.SHAPED_BY_TYPE,
+        ),
+        Op(
+            "broadcast",
+            movement.broadcast,
+            _empty("dimensions"),
+            notes=("is_blank",),
+            traits=Trait.GENERATOR | Trait.SHAPED_BY_TYPE,
+        ),
+        Op("reshape", movement.reshape, traits=Trait.REARRANGES | Trait.SHAPED_BY_TYPE),
         Op("bitcast", movement.bitcast, {"operand_layout": None, "result_layout": None}),
-        Op("transpose", movement.transpose, _DIMENSIONS),
-        Op("reverse", movement.reverse, _DIMENSIONS),
-        Op("slice", movement.slice_, _required("slice")),
+        Op("transpose", movement.transpose, _DIMENSIONS, traits=Trait.REARRANGES),
+        Op("reverse", movement.reverse, _DIMENSIONS, traits=Trait.REARRANGES),
+        Op("slice", movement.slice_, _required("slice"), traits=Trait.REARRANGES),
         Op("concatenate", movement.concatenate, _DIMENSIONS),
         Op("pad", movement.pad, _empty("padding")),
         Op("dynamic-slice", movement.dynamic_slice, _required("dynamic_slice_sizes")),
-        Op("dynamic-update-slice", movement.dynamic_update_slice),
+        Op("dynamic-update-slice", movement.dynamic_update_slice, traits=Trait.UPDATES),
         Op(
             "gather",
             indexing.gather,
@@ -137,8 +166,9 @@ GROUPS: dict[str, list[Op]] = {
             | _empty("input_batching_dims", "scatter_indices_batching_dims")
             | {"index_vector_dim": REQUIRED, "unique_indices": False, **_TO_APPLY},
             on_scalars=True,
+            traits=Trait.UPDATES,
         ),
-        Op("copy", control.identity),
+        Op("copy", control.identity, traits=Trait.IDENTITY),
     ],
     "Reductions and sorts": [
         Op("reduce", reductions.reduce, _DIMENSIONS | _TO_APPLY, on_scalars=True),
@@ -183,49 +213,93 @@ GROUPS: dict[str, list[Op]] = {
         ),
         Op("fft", linear.fft, _required("fft_type", "fft_length"), INEXACT),
         Op("rng-bit-generator", linear.rng_bit_generator, {"algorithm": "rng_default"}, INTEGER),
-        Op("rng", linear.rng, _required("distribution"), (*INTEGER, "float"), stateful=True),
+        Op(
+            "rng",
+            linear.rng,
+            _required("distribution"),
+            (*INTEGER, "float"),
+            stateful=True,
+            traits=Trait.SHAPED_BY_TYPE,
+        ),
         Op("rng-get-and-update-state", linear.rng_state, _required("delta"), stateful=True),
         Op("stochastic-convert", elementwise.stochastic_convert, kinds=FLOAT),
     ],
     "Structure and control flow": [
-        Op("parameter", control.parameter, {"number": REQUIRED, "tag": None}),
-        Op("tuple", control.tuple_),
-        Op("get-tuple-element", control.get_tuple_element, _required("index")),
-        Op("call", control.call, _TO_APPLY),
-        Op("fusion", control.fusion, {"kind": "kLoop", "calls": REQUIRED}),
-        Op("while", control.while_, _required("condition", "body")),
-        Op("conditional", control.conditional, _required("branch_computations")),
+        Op(
+            "parameter",
+            control.parameter,
+            {"number": REQUIRED, "tag": None},
+            traits=Trait.STRUCTURE,
+        ),
+        Op("tuple", control.tuple_, traits=Trait.STRUCTURE),
+        Op(
+            "get-tuple-element",
+            control.get_tuple_element,
+            _required("index"),
+            traits=Trait.STRUCTURE,
+        ),
+        Op("call", control.call, _TO_APPLY, traits=Trait.CALL),
+        Op("fusion", control.fusion, {"kind": "kLoop", "calls": REQUIRED}, traits=Trait.CALL),
+        Op("while", control.while_, _required("condition", "body"), traits=Trait.CONTROL_FLOW),
+        Op(
+            "conditional",
+            control.conditional,
+            _required("branch_computations"),
+            traits=Trait.CONTROL_FLOW,
+        ),
         Op(
             "custom-call",
             control.as_declared,
             {"custom_call_target": REQUIRED, "backend_config": {}},
+            traits=Trait.SHAPED_BY_TYPE,
         ),
-        Op("opt-barrier", control.identity),
+        Op("opt-barrier", control.identity, traits=Trait.IDENTITY),
         Op("domain", control.domain),
         Op("copy-start", control.copy_start),
         Op("copy-done", control.copy_done),
         Op("after-all", control.after_all),
-        Op("add-dependency", control.add_dependency),
+        Op("add-dependency", control.add_dependency, traits=Trait.IDENTITY),
         Op("replica-id", control.device_number),
         Op("partition-id", control.device_number),
     ],
     "Open shapes": [
-        Op("get-dimension-size", movement.get_dimension_size, _DIMENSIONS),
-        Op("shape-of", movement.shape_of),
-        Op("dynamic-reshape", movement.dynamic_reshape),
-        Op("dynamic-broadcast", movement.dynamic_broadcast, _empty("dimensions")),
-        Op("dynamic-iota", movement.dynamic_iota, _required("iota_dimension"), INTEGER),
+        Op(
+            "get-dimension-size", movement.get_dimension_size, _DIMENSIONS, traits=Trait.SHAPE_QUERY
+        ),
+        Op("shape-of", movement.shape_of, traits=Trait.SHAPE_QUERY),
+        Op("dynamic-reshape", movement.dynamic_reshape, traits=Trait.SHAPED_BY_VALUE),
+        Op(
+            "dynamic-broadcast",
+            movement.dynamic_broadcast,
+            _empty("dimensions"),
+            traits=Trait.SHAPED_BY_VALUE,
+        ),
+        Op(
+            "dynamic-iota",
+            movement.dynamic_iota,
+            _required("iota_dimension"),
+            INTEGER,
+            traits=Trait.SHAPED_BY_VALUE,
+        ),
     ],
     "References, lists and the outside": [
         Op("new-ref", state.new_ref, stateful=True),
-        Op("read-ref", state.read_ref, stateful=True),
+        Op("read-ref", state.read_ref, stateful=True, traits=Trait.SHAPED_BY_TYPE),
         Op("write-ref", state.write_ref, stateful=True),
-        Op("view-ref", state.view_ref, {"offset": 0}, stateful=True, notes=("casts",)),
+        Op(
+            "view-ref",
+            state.view_ref,
+            {"offset": 0},
+            stateful=True,
+            notes=("casts",),
+            traits=Trait.SHAPED_BY_TYPE,
+        ),
         Op(
             "variable",
             state.variable,
             {"name": REQUIRED, "container": "", "device": ""},
             stateful=True,
+            traits=Trait.SHAPED_BY_TYPE,
         ),
         Op("print", state.print_, {"message": ""}, stateful=True),
         Op(
@@ -234,6 +308,7 @@ GROUPS: dict[str, list[Op]] = {
             {"target": REQUIRED, "signature": None},
             stateful=True,
             notes=("result_type",),
+            traits=Trait.SHAPED_BY_TYPE,
         ),
         Op("new-list", state.new_list, stateful=True),
         Op("list-append", state.list_append, stateful=True),
@@ -270,6 +345,23 @@ GROUPS: dict[str, list[Op]] = {
 
 OPS = {op.name: op for group in GROUPS.values() for op in group}
 ELEMENTWISE = frozenset(op.name for op in OPS.values() if op.elementwise)
+
+
+def _having(trait: Trait) -> frozenset[str]:
+    return frozenset(op.name for op in OPS.values() if trait in op.traits)
+
+
+ASSOCIATIVE = _having(Trait.ASSOCIATIVE)
+IDENTITIES = _having(Trait.IDENTITY)
+STRUCTURE = _having(Trait.STRUCTURE)
+CALLS = _having(Trait.CALL)
+CONTROL_FLOW = _having(Trait.CONTROL_FLOW)
+GENERATORS = _having(Trait.GENERATOR)
+REARRANGING = _having(Trait.REARRANGES)
+UPDATES = _having(Trait.UPDATES)
+SHAPE_QUERIES = _having(Trait.SHAPE_QUERY)
+SHAPED_BY_VALUE = _having(Trait.SHAPED_BY_VALUE)
+SHAPED_BY_TYPE = _having(Trait.SHAPED_BY_TYPE)
 
 
 def is_stateful(opcode: str, attrs: Mapping[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import OPS
+from slicewise.hlo.ops import ASSOCIATIVE, CALLS, IDENTITIES
 from slicewise.hlo.types import ArrayType
 
 
@@ -49,17 +49,17 @@ def _trace(computation: Computation, arguments: Sequence[_Traced]) -> _Traced:
         operands = [values[operand] for operand in op.operands]
         if op.opcode == "parameter":
             values[op] = arguments[op.attrs["number"]]
-        elif op.opcode in ("call", "fusion"):
+        elif op.opcode in CALLS:
             values[op] = _trace(op.called[0], operands)
         elif op.opcode == "tuple":
             values[op] = operands
         elif op.opcode == "get-tuple-element" and isinstance(operands[0], list):
             values[op] = operands[0][op.attrs["index"]]
-        elif op.opcode in ("copy", "reshape") or _only_widens_a_sum(op, operands, computation):
+        elif op.opcode in (*IDENTITIES, "reshape") or _only_widens_a_sum(op, operands, computation):
             values[op] = operands[0]
         else:
             of_parameters = all(_whole(each).opcode == "parameter" for each in operands)
-            opcode = op.opcode if OPS[op.opcode].associative and of_parameters else None
+            opcode = op.opcode if op.opcode in ASSOCIATIVE and of_parameters else None
             values[op] = _Formula(opcode, _whole(operands).reads)
     return values[computation.root]
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from slicewise.hlo import ops
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import ELEMENTWISE, OPS
+from slicewise.hlo.ops import ASSOCIATIVE, ELEMENTWISE
 from slicewise.hlo.types import ArrayType, TupleType
 
-CONTROL_FLOW = ("while", "conditional")
-STRUCTURE = ("parameter", "tuple", "get-tuple-element")
+CONTROL_FLOW, STRUCTURE = ops.CONTROL_FLOW, ops.STRUCTURE
 
 
 def inputs(computation: Computation) -> list[Instruction]:
@@ -65,8 +65,11 @@ def updated_operands(op: Instruction) -> Sequence[tuple[int, int]]:
 
 
 def is_scalar_arithmetic(function: Computation) -> bool:
+    """Whether it is made of elementwise ops on scalars only, and so applies to whole arrays."""
     return all(
-        (op.opcode in ELEMENTWISE or op.opcode in ("parameter", "constant")) and not op.shape
+        (op.opcode in ELEMENTWISE or op.opcode in ("parameter", "constant"))
+        and isinstance(op.type, ArrayType)
+        and op.type.dims == ()
         for op in function.instructions
     )
 
@@ -74,5 +77,5 @@ def is_scalar_arithmetic(function: Computation) -> bool:
 def simple_combiner(function: Computation) -> str | None:
     """The opcode, if the function is one op that may combine its two arguments in any order."""
     root = function.root
-    any_order = OPS[root.opcode].associative
+    any_order = root.opcode in ASSOCIATIVE
     return root.opcode if any_order and set(root.operands) == set(function.parameters) else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction, Module
-from slicewise.hlo.ops import ELEMENTWISE, OPS
+from slicewise.hlo.ops import CALLS, ELEMENTWISE, IDENTITIES, OPS
 from slicewise.hlo.types import (
     PRED,
     ArrayType,
@@ -223,11 +223,8 @@ _RULES: dict[str, Callable[[_Flattener, Instruction, list[Tree]], Tree]] = {
     "tuple": lambda _, op, operands: tuple(operands),
     "get-tuple-element": lambda _, op, operands: operands[0][op.attrs["index"]],
     "after-all": lambda _, op, operands: None,
-    "copy": _first_operand,
-    "opt-barrier": _first_operand,
-    "add-dependency": _first_operand,
-    "call": _inlined,
-    "fusion": _inlined,
+    **dict.fromkeys(IDENTITIES, _first_operand),
+    **dict.fromkeys(CALLS, _inlined),
     "while": _Flattener.loop,
     "conditional": _Flattener.conditional,
     "variable": _Flattener.variable,

@@ -14,15 +14,13 @@ import numpy as np
 
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import make
+from slicewise.hlo.ops import GENERATORS, make
 from slicewise.hlo.types import ArrayType, TupleType, Type, type_of
 from slicewise.passes.flat import copy_of, element_of, tuple_of
 from slicewise.passes.names import Names
 from slicewise.passes.tuning import tuning
 
 Values = Sequence[Instruction]
-# These cost nothing to repeat, and passing them in would turn them into memory.
-REPEATED_INSIDE = ("constant", "iota", "broadcast")
 
 
 @dataclass(eq=False)
@@ -134,7 +132,7 @@ class Graph:
         """The outermost computation, without the ops that nothing needs."""
         root = tuple_of(self.names.fresh("result"), results) if as_tuple else results[0]
         parameters = [op for op in self.outermost.instructions if op.opcode == "parameter"]
-        rest = [op for op in self._needed(self.outermost, results) if op.opcode != "parameter"]
+        rest = [op for op in self.needed(results) if op.opcode != "parameter"]
         return Computation(name, [*parameters, *rest, *[root] * as_tuple], root)
 
     def loop(
@@ -195,7 +193,7 @@ class Graph:
         own = [self.append(scope, "input", (), type_, {}) for type_ in types]
         results = list(build(*own))
         self.scope, scope.is_open = outer, False
-        region = _Region(scope, own, self._needed(scope, results), results)
+        region = _Region(scope, own, self.needed(results, scope), results)
         for value in [*(o for op in region.instructions for o in op.operands), *results]:
             if self.home[value] is not scope:
                 region.bring_in(value)
@@ -220,7 +218,9 @@ class Graph:
         root = tuple_of(fresh("result"), results) if as_tuple else results[0]
         return Computation(fresh(role), [whole, *inside.values(), *rest, *[root] * as_tuple], root)
 
-    def _needed(self, scope: Scope, results: Values) -> list[Instruction]:
+    def needed(self, results: Values, scope: Scope | None = None) -> list[Instruction]:
+        """The ops of a scope, by default the outermost, that the results or its effects need."""
+        scope = scope or self.outermost
         needed = {*results, *scope.effects}
         kept = []
         for op in reversed(scope.instructions):
@@ -254,7 +254,7 @@ class _Region:
         """Note a use of a value from outside. Those that are repeated have at most one operand."""
         chain = []
         while value not in self.repeated:
-            if value.opcode not in REPEATED_INSIDE and not _is_most_of_its_operand(value):
+            if value.opcode not in GENERATORS and not _is_most_of_its_operand(value):
                 self.captured[value] = None
                 break
             chain.append(value)

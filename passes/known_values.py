@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from slicewise.analysis.demands import CALLS, FORWARDING, forwarded_from, passes_through
+from slicewise.analysis.demands import FORWARDING, forwarded_from
+from slicewise.analysis.forwarding import Forwarding
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.errors import ConstraintError
 from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
+from slicewise.hlo.ops import CALLS, CONTROL_FLOW
 from slicewise.hlo.types import Path, TupleType, Type
 from slicewise.passes.tuning import tuning
 
@@ -50,6 +52,10 @@ class Frame:
     consulted: list[Path] = field(default_factory=list)  # Parts of arguments that were asked for.
     values: dict[tuple[Instruction, Path], Any] = field(default_factory=dict)
     entered: dict[Instruction, tuple[Frame, Instruction]] = field(default_factory=dict)
+    forwarding: Forwarding = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.forwarding = self.caller.forwarding if self.caller else Forwarding()
 
 
 Request = tuple[Frame, Instruction, Path]
@@ -102,9 +108,9 @@ def _steps(frame: Frame, op: Instruction, path: Path) -> Steps:
         return (yield frame.caller, frame.arguments[op.attrs["number"]], path)
     if op.opcode in FORWARDING:
         return (yield frame, *forwarded_from(op, path))
-    if op.opcode == "while" and passes_through(op, path):
+    if op.opcode == "while" and path in frame.forwarding.unchanged(op):
         return (yield frame, op.operands[0], path)
-    if op.opcode in CALLS or op.opcode in ("conditional", "while"):
+    if op.opcode in CALLS or op.opcode in CONTROL_FLOW:
         if op not in frame.entered:
             frame.entered[op] = yield from _enter(frame, op)
         return (yield *frame.entered[op], path)

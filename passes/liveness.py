@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
+from slicewise.analysis.forwarding import Forwarding
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.passes.flat import CONTROL_FLOW, inputs, outputs, passed
@@ -16,6 +15,7 @@ class Liveness:
         self.live: set[Instruction] = set()
         self.live_results: set[tuple[Instruction, int]] = set()
         self.effectful: set[Instruction] = set()
+        self._forwarding = Forwarding()
         self._forwarded: dict[Instruction, list[int | None]] = {}
         self._input_of: dict[Instruction, tuple[Instruction, int]] = {}
         self._survey(module.entry)
@@ -46,34 +46,14 @@ class Liveness:
 
     def _find_forwarded(self, op: Instruction) -> list[int | None]:
         if op.opcode == "while":
-            return self._steady_slots(op)
-        columns = zip(*(map(self._input_behind, outputs(arm)) for arm in op.called), strict=True)
-        return [column[0] if len(set(column)) == 1 else None for column in columns]
-
-    def _steady_slots(self, loop: Instruction) -> list[int | None]:
-        """A slot is steady if it is handed on from a steady slot that starts as the same value."""
-        initial, unsteady = passed(loop), []
-        followers = defaultdict(list)
-        for slot, source in enumerate(map(self._input_behind, outputs(loop.attrs["body"]))):
-            if source is not None and initial[source] is initial[slot]:
-                followers[source].append(slot)
-            else:
-                unsteady.append(slot)
-        steady: list[int | None] = list(range(len(initial)))
-        for slot in unsteady:
-            steady[slot] = None
-            unsteady += followers[slot]
-        return steady
-
-    def _input_behind(self, value: Instruction) -> int | None:
-        while value not in self._input_of:
-            if value.opcode != "get-tuple-element" or value.operands[0] not in self._forwarded:
-                return None
-            position = self._forwarded[value.operands[0]][value.attrs["index"]]
-            if position is None:
-                return None
-            value = passed(value.operands[0])[position]
-        return self._input_of[value][1]
+            unchanged = self._forwarding.unchanged(op)
+            return [k if (k,) in unchanged else None for k in range(len(passed(op)))]
+        arms = list(map(self._forwarding.forwarded, op.called))
+        found: list[int | None] = []
+        for k in range(len(outputs(op.called[0]))):
+            leaf, *others = {arm.get((k,)) for arm in arms}
+            found.append(leaf[1][0] if leaf and not others else None)
+        return found
 
     def _visit(self, op: Instruction) -> None:
         if op in self._input_of:

@@ -37,7 +37,7 @@ def forward_references(module: Module, parameters_may_overlap: bool) -> Module:
             break
         memory = _Memory(module, parameters_may_overlap)
         # Nothing changes until all is decided, so the analyses stay true while they are asked.
-        edits = [rewrite(_Block(memory, each)) for each in computations]
+        edits = [rewrite(_Accesses(memory, each)) for each in computations]
         for computation, edit in zip(computations, edits, strict=True):
             edit.apply(computation)
             _remove_unused(computation)
@@ -71,7 +71,7 @@ class _Extent(NamedTuple):
         return self.base == other.base and (self.stop <= other.start or other.stop <= self.start)
 
 
-class _Block:
+class _Accesses:
     """Questions about the accesses of one computation."""
 
     def __init__(self, memory: _Memory, computation: Computation) -> None:
@@ -91,7 +91,7 @@ class _Block:
     def extent(self, op: Instruction) -> _Extent:
         """What the op's first operand names."""
         reference = op.operands[0]
-        source = self.memory.forwarding.source(self.computation, reference)
+        source = self.memory.forwarding.source(reference)
         origin = source.instruction
         if origin in self._views:
             return self._views[origin]
@@ -205,7 +205,7 @@ def _like(
     return make(opcode, operands, op.type, name=op.name, metadata=op.metadata, attrs=attrs)
 
 
-def _narrow_accesses(block: _Block) -> _Edit:
+def _narrow_accesses(block: _Accesses) -> _Edit:
     edit = _Edit()
     users = block.computation.users()
     users[block.computation.root].append(block.computation.root)
@@ -219,7 +219,7 @@ def _narrow_accesses(block: _Block) -> _Edit:
 
 
 def _narrow_write(
-    block: _Block, write: Instruction, users: dict[Instruction, list[Instruction]], edit: _Edit
+    block: _Accesses, write: Instruction, users: dict[Instruction, list[Instruction]], edit: _Edit
 ) -> None:
     """Writing back an updated copy of what is there is writing the updates."""
     reference, value = write.operands
@@ -235,7 +235,7 @@ def _narrow_write(
         edit.replace_write(write, narrow[::-1])
 
 
-def _narrow_read(block: _Block, part: Instruction, edit: _Edit) -> None:
+def _narrow_read(block: _Accesses, part: Instruction, edit: _Edit) -> None:
     """A slice of a whole read can be read by itself, wherever the contents are the same."""
     read, *indices = part.operands
     writer = block.next_writer(read)
@@ -249,7 +249,7 @@ def _narrow_read(block: _Block, part: Instruction, edit: _Edit) -> None:
     edit.add_before(point, edit.values[part])
 
 
-def _forward_reads(block: _Block) -> _Edit:
+def _forward_reads(block: _Accesses) -> _Edit:
     edit = _Edit()
     earlier_reads: dict[Hashable, Instruction] = {}
     for read in block.ops("read-ref"):
@@ -263,7 +263,7 @@ def _forward_reads(block: _Block) -> _Edit:
 
 
 def _stored_value(
-    block: _Block, read: Instruction, writer: Instruction | None, edit: _Edit
+    block: _Accesses, read: Instruction, writer: Instruction | None, edit: _Edit
 ) -> Instruction | None:
     """What the read yields, if that is known from the last write or from the cell's creation."""
     extent = block.extent(read)
@@ -300,7 +300,7 @@ def _reshaped(
     return reshape
 
 
-def _remove_dead_writes(block: _Block) -> _Edit:
+def _remove_dead_writes(block: _Accesses) -> _Edit:
     edit = _Edit()
     for write in block.ops("write-ref"):
         if _is_dead(block, write):
@@ -308,7 +308,7 @@ def _remove_dead_writes(block: _Block) -> _Edit:
     return edit
 
 
-def _is_dead(block: _Block, write: Instruction) -> bool:
+def _is_dead(block: _Accesses, write: Instruction) -> bool:
     reference = write.operands[0]
     is_local = not block.database.escapes_scope(reference)
     if is_local and block.database.locations(reference).isdisjoint(block.memory.ever_read):

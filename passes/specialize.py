@@ -10,17 +10,16 @@ import numpy as np
 
 from slicewise.analysis.constraints import Constraint, Filter, Policies, PolicySet
 from slicewise.analysis.demands import (
-    SHAPE_QUERIES,
-    SHAPED_BY_VALUE,
     demands_on_arguments,
     open_dims,
 )
 from slicewise.hlo.arguments import check_arguments
 from slicewise.hlo.ir import Instruction, Leaf, Module
+from slicewise.hlo.ops import SHAPE_QUERIES, SHAPED_BY_VALUE
 from slicewise.hlo.types import ArrayType, ListType, Path, RefType, TupleType, Type, leaves
 from slicewise.hlo.verifier import verify
 from slicewise.passes.known_values import Frame, Missing, label, require_present
-from slicewise.passes.static_shapes import Block, Specializer, map_dims
+from slicewise.passes.static_shapes import Draft, Specializer, map_dims
 
 ArgumentConstraints = Mapping[Leaf, Constraint]
 Key = tuple[Hashable, ...]  # What is known, for each constraint in order.
@@ -125,7 +124,7 @@ def specialize(module: Module, constraints: ArgumentConstraints, args: Sequence[
     parameters = module.entry.parameters
     args = check_arguments([p.type for p in parameters], [p.name for p in parameters], args)
     ignored = ignored_arguments(module, constraints)
-    specializer, block = Specializer(), Block(Frame())
+    specializer, block = Specializer(), Draft(Frame())
     values = []
     for number, (parameter, argument) in enumerate(zip(parameters, args, strict=True)):
         type_ = _static_type(parameter.type, argument, ignored, (number, ()))

@@ -14,10 +14,7 @@ from typing import Any
 import numpy as np
 
 from slicewise.analysis.demands import (
-    CALLS,
     FORWARDING,
-    SHAPE_QUERIES,
-    SHAPED_BY_VALUE,
     answer,
     declared_answer,
     open_dims,
@@ -25,7 +22,7 @@ from slicewise.analysis.demands import (
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.errors import ConstraintError, LimitError, ShapeError
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import make
+from slicewise.hlo.ops import CALLS, SHAPE_QUERIES, SHAPED_BY_VALUE, make
 from slicewise.hlo.shapes.common import meet
 from slicewise.hlo.types import ArrayType, Dim, ListType, Path, RefType, TupleType, Type
 from slicewise.passes.known_values import (
@@ -51,7 +48,7 @@ def map_dims(type_: Type, change: Callable[[ArrayType], tuple[Dim, ...] | None])
     return ListType(map_dims(type_.item, change)) if isinstance(type_, ListType) else type_
 
 
-class Block:
+class Draft:
     """A computation in the making."""
 
     def __init__(self, frame: Frame, instructions: Sequence[Instruction] = ()) -> None:
@@ -130,7 +127,7 @@ def _is_whole(type_: Type) -> bool:
 
 
 def _narrow_root(computation: Computation, type_: Type) -> Computation:
-    block = Block(Frame(), computation.instructions)
+    block = Draft(Frame(), computation.instructions)
     root = block.narrowed(computation.root, type_)
     if root is computation.root:
         return computation
@@ -150,7 +147,7 @@ class Specializer:
         self.sizes: dict[Dim, int] = {}  # Of the named dimensions, as far as they are known.
         self._shared: dict[tuple[Computation, tuple[Type, ...]], Computation] = {}
 
-    def body(self, old: Computation, block: Block, arguments: Sequence[Instruction]) -> Computation:
+    def body(self, old: Computation, block: Draft, arguments: Sequence[Instruction]) -> Computation:
         """Fill the block with the computation's ops. `arguments` stand for its parameters."""
         new = dict(zip(old.parameters, arguments, strict=True))
         for op in old.instructions:
@@ -186,7 +183,7 @@ class Specializer:
         key = old, tuple(types)
         if key in self._shared:
             return self._shared[key]
-        block = Block(frame)
+        block = Draft(frame)
         for parameter, type_ in zip(old.parameters, types, strict=True):
             self.fit(parameter, parameter.type, type_)
             block.instructions.append(replace(parameter, type=type_, attrs=dict(parameter.attrs)))
@@ -196,7 +193,7 @@ class Specializer:
             self._shared[key] = new
         return new
 
-    def _op(self, op: Instruction, operands: list[Instruction], block: Block) -> Instruction:
+    def _op(self, op: Instruction, operands: list[Instruction], block: Draft) -> Instruction:
         if op.opcode in SHAPE_QUERIES:
             new = _shape_query(op, operands[0], block)
         elif op.opcode in FORWARDING:
@@ -219,7 +216,7 @@ class Specializer:
         self.fit(op, op.type, new.type)
         return new
 
-    def _plain(self, op: Instruction, operands: list[Instruction], block: Block) -> Instruction:
+    def _plain(self, op: Instruction, operands: list[Instruction], block: Draft) -> Instruction:
         for operand in operands:
             require_present(operand.type)
         opcode, attrs = op.opcode, dict(op.attrs)
@@ -248,7 +245,7 @@ class Specializer:
         return array.dims and tuple(self.sizes.get(dim, dim) for dim in array.dims)
 
     def _conditional(
-        self, op: Instruction, operands: list[Instruction], block: Block
+        self, op: Instruction, operands: list[Instruction], block: Draft
     ) -> Instruction:
         selector, *arguments = operands
         require_present(selector.type)
@@ -285,7 +282,7 @@ class Specializer:
         narrowed = tuple(_narrow_root(each, type_) for each in branches)
         return block.like(op, "conditional", operands, branch_computations=narrowed)
 
-    def _while(self, op: Instruction, start: Instruction, block: Block) -> Instruction:
+    def _while(self, op: Instruction, start: Instruction, block: Draft) -> Instruction:
         """Assume that the state keeps its shapes, and the values asked for; withdraw what fails."""
 
         def complain(path: Path, before: Type, after: Type) -> str:
@@ -349,7 +346,7 @@ def _sizes(op: Instruction, shape: Instruction, frame: Frame) -> tuple[int, ...]
     return tuple(sizes.tolist())
 
 
-def _shape_query(op: Instruction, operand: Instruction, block: Block) -> Instruction:
+def _shape_query(op: Instruction, operand: Instruction, block: Draft) -> Instruction:
     dims = operand.type.dims if isinstance(operand.type, Missing) else operand.shape
     found = declared_answer(op)
     if found is None:

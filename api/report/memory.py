@@ -14,12 +14,13 @@ from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import moves_of
 from slicewise.buffers.slices import Allocation
 from slicewise.hlo.ir import Instruction
+from slicewise.hlo.ops import CALLS, CONTROL_FLOW
 from slicewise.passes.flat import outputs
 from slicewise.report.labels import Labels, Origin, origin_of
 
 ARENA, RESULTS, STACK, ARGUMENTS = "arena", "results", "stack", "arguments"
 # A value may be named after one of these, but another op computes it.
-_PASS_ON = ("while", "conditional", "call", "fusion", "tuple", "get-tuple-element")
+_PASS_ON = CONTROL_FLOW | CALLS | {"tuple", "get-tuple-element"}
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from slicewise.buffers.checker.accesses import Access, Target
 from slicewise.buffers.checker.contents import Bytes
-from slicewise.buffers.checker.layout import Block, Layout, spelled
+from slicewise.buffers.checker.layout import Layout, MemoryBlock, spelled
 from slicewise.buffers.checker.machine import Trace
 from slicewise.hlo.errors import CheckError
 
@@ -73,7 +73,7 @@ def check_annotations(
         if mode != "none" and not any(claim):
             raise CheckError(f"{access.op}: has no metadata: {access.line.strip()}")
         for place in locator.places(access):
-            assert isinstance(place.owner, Block)
+            assert isinstance(place.owner, MemoryBlock)
             if access.is_write and place.owner.is_read_only:
                 raise CheckError(f"{access.op}: stores to {spelled(place)}, which is read-only")
             if is_invariant and not place.owner.is_read_only:
@@ -108,7 +108,7 @@ class _Locator:
 
     def __init__(self, layout: Layout, trace: Trace) -> None:
         self.layout, self.trace = layout, trace
-        self._others: dict[tuple[str, int | str], Block] = {}
+        self._others: dict[tuple[str, int | str], MemoryBlock] = {}
         self._leaders = {
             block: group[0][0]
             for group in layout.groups.values()
@@ -118,7 +118,7 @@ class _Locator:
 
     def shared(self, place: Bytes) -> Bytes:
         """References that may overlap may do so at any offset."""
-        leader = self._leaders.get(place.owner) if isinstance(place.owner, Block) else None
+        leader = self._leaders.get(place.owner) if isinstance(place.owner, MemoryBlock) else None
         return Bytes(leader, 0, _EVERYTHING) if leader else place
 
     def places(self, access: Access) -> set[Bytes]:
@@ -144,7 +144,7 @@ class _Locator:
         block = self._planned_block(target)
         if block is None:
             name, is_constant = f"{target.kind} {target.key}", target.kind != "stack"
-            block = self._others.setdefault(target[:2], Block(name, _EVERYTHING, is_constant))
+            block = self._others.setdefault(target[:2], MemoryBlock(name, _EVERYTHING, is_constant))
             yield (
                 Bytes(block, 0, _EVERYTHING) if size is None else Bytes(block, target.offset, size)
             )
@@ -159,7 +159,7 @@ class _Locator:
             # Of an array and a run of it that start together, only the run is certain.
             yield min(around, key=lambda place: (place.start != target.offset, place.size))
 
-    def _planned_block(self, target: Target) -> Block | None:
+    def _planned_block(self, target: Target) -> MemoryBlock | None:
         if target.kind == "entry" and int(target.key) < len(self.layout.parameters):
             return self.layout.parameters[int(target.key)]
         return self.layout.arena if target.kind == "arena" else None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class MemoryBlock:
     name: str
     size: int
     is_read_only: bool = False
@@ -31,16 +31,16 @@ def spelled(place: Bytes) -> str:
 
 class Layout:
     def __init__(self, plan: Assignment, references_may_overlap: bool) -> None:
-        self.arena = Block("arena", plan.arena.size)
-        self.parameters: list[Block] = []  # In the order of the table.
+        self.arena = MemoryBlock("arena", plan.arena.size)
+        self.parameters: list[MemoryBlock] = []  # In the order of the table.
         self.places: dict[Instruction, Bytes] = {}
-        self.literals: dict[Block, Bytes] = {}
+        self.literals: dict[MemoryBlock, Bytes] = {}
         # The caller's references that may be the same memory, with the program's name for each.
-        self.groups: dict[Hashable, list[tuple[Block, Result]]] = defaultdict(list)
+        self.groups: dict[Hashable, list[tuple[MemoryBlock, Result]]] = defaultdict(list)
         blocks = {plan.arena: self.arena}
         for parameter, role in plan.program.roles.items():
             name = f"result {role.result}" if role.origin is None else role.origin.name
-            block = Block(name, parameter.array.bytes, role.kind == "argument")
+            block = MemoryBlock(name, parameter.array.bytes, role.kind == "argument")
             self.parameters.append(block)
             self.places[parameter] = Bytes(block, 0, block.size)
             blocks.setdefault(plan.places[parameter].allocation, block)
@@ -52,7 +52,9 @@ class Layout:
                 continue
             literal, allocation = cell.attrs["literal"], place.allocation
             if allocation not in blocks:
-                blocks[allocation] = Block(allocation.name, allocation.size, literal is not None)
+                blocks[allocation] = MemoryBlock(
+                    allocation.name, allocation.size, literal is not None
+                )
             if literal is not None:
                 self.literals[blocks[allocation]] = Bytes(Literal(id(literal)), 0, literal.nbytes)
             self.places[cell] = Bytes(blocks[allocation], place.offset, cell.array.bytes)

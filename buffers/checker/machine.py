@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING
 
 from slicewise.buffers.checker.contents import Bytes
 from slicewise.buffers.checker.effects import Effects
-from slicewise.buffers.checker.layout import Block, Layout, spelled
+from slicewise.buffers.checker.layout import Layout, MemoryBlock, spelled
 from slicewise.buffers.checker.meaning import Meaning, Result, results_of
 from slicewise.buffers.checker.overlap import hazard, updated_inputs
 from slicewise.buffers.checker.state import Pointer, State, join, merged
 from slicewise.hlo.effects import effects_of, signature_of
 from slicewise.hlo.errors import CheckError
 from slicewise.hlo.ir import Computation, Instruction
+from slicewise.hlo.ops import CONTROL_FLOW
 from slicewise.hlo.signatures import UNLABELLED, WILDCARD
 from slicewise.hlo.types import RefType
 from slicewise.passes.flat import outputs, passed
@@ -42,7 +43,7 @@ class Trace:
 
     used: dict[str, set[Pointer]] = field(default_factory=lambda: defaultdict(set))  # By op name.
     in_place: set[tuple[Computation, int, int, int]] = field(default_factory=set)
-    host_blocks: dict[Result, Block] = field(default_factory=dict)
+    host_blocks: dict[Result, MemoryBlock] = field(default_factory=dict)
     host_choices: int = 1  # The most cells that one host op could have returned.
 
 
@@ -88,7 +89,7 @@ class Machine:
         last_uses = self._last_uses(planned)
         for position, op in enumerate(planned.instructions):
             origin = self.program.origins.get(op)
-            if op.opcode in ("while", "conditional"):
+            if op.opcode in CONTROL_FLOW:
                 rule = self._loop if op.opcode == "while" else self._conditional
                 states = [after for state in states for after in rule(state, op, meant)]
                 is_last = origin is not None and origin.opcode != op.opcode
@@ -215,7 +216,7 @@ class Machine:
         pointers = self._pointers(state, op.operands)
         self.trace.used[op.name].update(pointers)
         for reference, (place, _) in zip(op.operands, pointers, strict=True):
-            assert isinstance(place.owner, Block)
+            assert isinstance(place.owner, MemoryBlock)
             if place.size and not 0 <= place.start <= place.end <= place.owner.size:
                 raise CheckError(f"{op.name}: {spelled(place)} is not within its allocation")
             if place.size and place.start % reference.array.element.real.bytes:
@@ -239,7 +240,7 @@ class Machine:
 
     def _writable(self, op: Instruction, places: Sequence[Bytes]) -> list[Bytes]:
         for place in places:
-            if place.size and isinstance(place.owner, Block) and place.owner.is_read_only:
+            if place.size and isinstance(place.owner, MemoryBlock) and place.owner.is_read_only:
                 raise CheckError(f"{op.name}: writes {spelled(place)}, which is read-only")
         real = [self.effects.really(place) for place in places]
         for first, second in _meeting(real):
@@ -348,7 +349,7 @@ class Machine:
         if chosen := self.choice % (len(fitting) + 1):
             cell, place = (each.part(0, name.size) for each in fitting[chosen - 1])
         else:
-            own = Block(f"the host's memory for {name.owner}", name.size)
+            own = MemoryBlock(f"the host's memory for {name.owner}", name.size)
             place = Bytes(self.trace.host_blocks.setdefault(name.owner, own), 0, name.size)
             # Two visits of the op share the cell, which a host is free to do.
             cell = Bytes(place.owner, 0, name.size)
@@ -378,5 +379,5 @@ def _meeting(places: Sequence[Bytes]) -> list[tuple[Bytes, Bytes]]:
     return [(a, b) for each in by_block.values() for a, b in combinations(each, 2) if a.meets(b)]
 
 
-_NOWHERE = Block("no allocation", 0)
+_NOWHERE = MemoryBlock("no allocation", 0)
 _STEPS = {"read-ref": Machine.read, "copy-ref": Machine.copy, "launch": Machine.launch}

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from slicewise.buffers.checker.contents import Bytes
 from slicewise.hlo.errors import CheckError
 from slicewise.hlo.ir import Computation, Instruction, Module
+from slicewise.hlo.ops import STRUCTURE
 from slicewise.hlo.types import RefType, TupleType
 from slicewise.passes.flat import CONTROL_FLOW, inputs, outputs, passed
 
 _VIEWS = ("reshape", "slice", "view-ref")
-_NEVER_RUN = ("parameter", "variable", "constant", "tuple", "get-tuple-element", *_VIEWS)
+_NEVER_RUN = STRUCTURE | {"variable", "constant", *_VIEWS}
 
 
 class Result(NamedTuple):

@@ -30,6 +30,7 @@ from slicewise.hlo.interpreter.boundary import Boundary
 from slicewise.hlo.interpreter.references import Reference
 from slicewise.hlo.interpreter.step import Array, Rule, Step
 from slicewise.hlo.ir import Computation, Instruction
+from slicewise.hlo.ops import CALLS, IDENTITIES, STRUCTURE
 from slicewise.hlo.types import ArrayType, RefType, Type, leaves
 from slicewise.hlo.variables import RANDOM_STREAM, RANDOM_STREAM_TYPE, Variables
 
@@ -48,8 +49,7 @@ RULES: dict[str, Rule] = {
 }
 
 # On scalars, these ops do the same to each position if they are given whole arrays instead.
-_POINTWISE = {*elementwise.RULES, "call", "constant", "copy", "fusion", "parameter"}
-_POINTWISE |= {"tuple", "get-tuple-element"}
+_POINTWISE = {*elementwise.RULES, *CALLS, *IDENTITIES, *STRUCTURE, "constant"}
 
 
 @dataclass
@@ -242,10 +242,9 @@ def _host_op(machine: Machine, instruction: Instruction, operands: Sequence[Any]
 
 
 MACHINE_RULES: dict[str, Callable[[Machine, Instruction, Sequence[Any]], Any]] = {
-    "call": _call,
+    **dict.fromkeys(CALLS, _call),
     "conditional": _conditional,
     "external": _host_op,
-    "fusion": _call,
     "print": _host_op,
     "rng": _random,
     "rng-get-and-update-state": _random,

@@ -13,7 +13,7 @@ from slicewise.hlo.ops import is_stateful, make
 from slicewise.hlo.parser import values
 from slicewise.hlo.parser.literals import Literal
 from slicewise.hlo.parser.scanner import Scanner
-from slicewise.hlo.parser.syntax import Block, ModuleText, Statement
+from slicewise.hlo.parser.syntax import ComputationText, ModuleText, Statement
 from slicewise.hlo.parser.types import Layout
 from slicewise.hlo.shapes.common import expect, meet
 from slicewise.hlo.verifier import CycleError, InstructionError, dependency_order
@@ -58,9 +58,11 @@ class _Linker:
         except ShapeError as error:
             raise self.scanner.error(str(error), self.text.aliases_position, ShapeError) from None
 
-    def _callees_first(self) -> list[Block]:
+    def _callees_first(self) -> list[ComputationText]:
         blocks = self.text.blocks
-        callees: dict[Block, list[Block]] = {block: [] for block in blocks.values()}
+        callees: dict[ComputationText, list[ComputationText]] = {
+            block: [] for block in blocks.values()
+        }
         for block, called in callees.items():
             for statement in block.statements:
                 for name in statement.attributes.callees:
@@ -70,7 +72,7 @@ class _Linker:
         try:
             order = dependency_order(callees, callees.__getitem__, "")
         except CycleError as error:
-            assert isinstance(error.node, Block)
+            assert isinstance(error.node, ComputationText)
             message = f"{error.node.name} calls itself, and recursive calls are not allowed"
             raise self.scanner.error(message, error.node.position) from None
         sizes = verifier.CallSizes()
@@ -85,7 +87,7 @@ class _Linker:
                 raise self.scanner.error(str(error), block.position, LimitError) from None
         return order
 
-    def _computation(self, block: Block) -> Computation:
+    def _computation(self, block: ComputationText) -> Computation:
         statements = {statement.name: statement for statement in block.statements}
         if len(statements) < len(block.statements):
             first = next(each for each in block.statements if statements[each.name] is not each)

@@ -49,9 +49,7 @@ class Statement(NamedTuple):
 
 
 @dataclass(eq=False)
-class Block:
-    """The text of a computation."""
-
+class ComputationText:
     position: int
     name: str
     statements: list[Statement] = field(default_factory=list)
@@ -62,8 +60,8 @@ class Block:
 @dataclass
 class ModuleText:
     name: str | None = None
-    blocks: dict[str, Block] = field(default_factory=dict)
-    entry: Block | None = None
+    blocks: dict[str, ComputationText] = field(default_factory=dict)
+    entry: ComputationText | None = None
     aliases: dict[Path, Leaf] = field(default_factory=dict)
     donors: tuple[Leaf, ...] = ()
     aliases_position: int = 0
@@ -103,7 +101,7 @@ class ModuleReader:
             scanner.raise_unsupported()
         return module
 
-    def _last_uncalled(self) -> Block | None:
+    def _last_uncalled(self) -> ComputationText | None:
         blocks = self.module.blocks.values()
         statements = (each for block in blocks for each in block.statements)
         called = {name for each in statements for name in each.attributes.callees}
@@ -129,9 +127,9 @@ class ModuleReader:
             else:
                 scanner.value()
 
-    def _named_block(self) -> Block:
+    def _named_block(self) -> ComputationText:
         scanner = self.scanner
-        block = Block(scanner.skip_space(), scanner.name("a computation"))
+        block = ComputationText(scanner.skip_space(), scanner.name("a computation"))
         if block.name in self.module.blocks:
             raise scanner.error(f"the computation {block.name} is defined twice", block.position)
         if scanner.sees("("):
@@ -146,7 +144,7 @@ class ModuleReader:
 
     def _inline_block(self) -> str:
         position = self.scanner.position
-        block = Block(position, f"inline at {position}")  # No written name has a space.
+        block = ComputationText(position, f"inline at {position}")  # No written name has a space.
         self.depth += 1
         try:
             limits.check_nesting(self.depth, "computations")
@@ -156,7 +154,7 @@ class ModuleReader:
         self.depth -= 1
         return block.name
 
-    def _body(self, block: Block) -> None:
+    def _body(self, block: ComputationText) -> None:
         scanner = self.scanner
         scanner.expect("{")
         while True:

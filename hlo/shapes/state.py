@@ -120,8 +120,8 @@ def launch(types: Types, attrs: Attrs, declared: Type | None) -> Type:
         expect(_cell(type_, "an operand"), array, "what an operand names")
     if not all(0 <= position < len(types) for position in (*attrs["reads"], *attrs["writes"])):
         raise ShapeError("reads and writes must be positions of operands")
-    if attrs["host"] != any(op.opcode in ("print", "external") for op in kernel.instructions):
-        raise ShapeError("host must be true exactly if the kernel prints or runs an external op")
+    if attrs["host"] and not any(op.opcode in ("print", "external") for op in kernel.instructions):
+        raise ShapeError("the kernel of a host launch must print or run an external op")
     return UNIT if declared is None else declared
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from slicewise.hlo.ir import Instruction
-from slicewise.hlo.ops import OPS
 from slicewise.hlo.types import S32, U32, ArrayType, TupleType, leaves
 from slicewise.passes.expand import (
     bits,
@@ -19,31 +18,31 @@ from slicewise.passes.expand import (
     sums,
     windows,
 )
-from slicewise.passes.expand.arrays import Array, Graph, Results
+from slicewise.passes.expand.arrays import Array, Expansion, Results
 
 
-def _dimension_size(graph: Graph, operand: Array) -> Results:
+def _dimension_size(graph: Expansion, operand: Array) -> Results:
     (axis,) = graph.attrs["dimensions"]
     return graph.constant(operand.shape[axis], S32)
 
 
-def _shape_of(graph: Graph, operand: Array) -> Results:
+def _shape_of(graph: Expansion, operand: Array) -> Results:
     return graph.constant(operand.shape, S32)
 
 
-def _only_device(graph: Graph) -> Results:
+def _only_device(graph: Expansion) -> Results:
     return graph.zeros(graph.original.array)
 
 
-def _unchanged(graph: Graph, operand: Array) -> Results:
+def _unchanged(graph: Expansion, operand: Array) -> Results:
     return operand
 
 
-def _copy_start(graph: Graph, operand: Array) -> Results:
+def _copy_start(graph: Expansion, operand: Array) -> Results:
     return operand, operand, graph.constant(0, U32)
 
 
-def _copy_done(graph: Graph, started: Array) -> Results:
+def _copy_done(graph: Expansion, started: Array) -> Results:
     return started.parts()[0]
 
 
@@ -86,7 +85,7 @@ def expand(instruction: Instruction) -> list[Instruction] | None:
     rule = sums.regular_sums if is_sum else RULES.get(instruction.opcode)
     if rule is None or _is_elementwise_bitcast(instruction):
         return None
-    graph = Graph(instruction)
+    graph = Expansion(instruction)
     types = [type_ for _, type_ in leaves(instruction.type) if isinstance(type_, ArrayType)]
     results: Results
     if instruction.opcode not in _EXPANDED_WHEN_EMPTY and all(type_.size == 0 for type_ in types):
@@ -101,7 +100,7 @@ def expand(instruction: Instruction) -> list[Instruction] | None:
     replacement = results.instruction
     assert replacement.type == instruction.type, f"{instruction} became {replacement}"
     replacement.name = instruction.name
-    return _needed(graph.instructions, replacement)
+    return graph.graph.needed([replacement])
 
 
 def _is_elementwise_bitcast(instruction: Instruction) -> bool:
@@ -109,11 +108,3 @@ def _is_elementwise_bitcast(instruction: Instruction) -> bool:
         instruction.opcode == "bitcast-convert"
         and instruction.array.element.bytes == instruction.operands[0].array.element.bytes
     )
-
-
-def _needed(instructions: list[Instruction], last: Instruction) -> list[Instruction]:
-    live = {last, *(each for each in instructions if OPS[each.opcode].stateful)}
-    for instruction in reversed(instructions):
-        if instruction in live:
-            live.update(instruction.operands)
-    return [each for each in instructions if each in live]

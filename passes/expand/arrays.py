@@ -1,42 +1,39 @@
-"""A thin layer over `make`, so that an expansion reads like array code."""
+"""A thin layer over `Graph`, so that an expansion reads like array code."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from slicewise.hlo.ir import Computation, Instruction, WindowDim
-from slicewise.hlo.ops import ELEMENTWISE, make
-from slicewise.hlo.types import ArrayType, ElementType, TupleType, Type, type_of
+from slicewise.hlo.types import ArrayType, ElementType, TupleType, Type
+from slicewise.passes.graph import Graph
+from slicewise.passes.names import Names
 
 Shape = Sequence[int]
 
 
-class Graph:
-    """The instructions that take the place of `original`."""
+class Expansion:
+    """A graph of the ops that take the place of `original`, whose values are `Array`s."""
 
     def __init__(self, original: Instruction) -> None:
-        self.original = original
-        self.attrs = original.attrs
-        self.instructions: list[Instruction] = []
+        self.original, self.attrs = original, original.attrs
+        self.graph = Graph(Names())  # Flattening gives the ops their final names.
+        self.graph.source = original
         self._filled: dict[tuple[ArrayType, bytes], Array] = {}
 
     def add(
         self, opcode: str, operands: Iterable[Array] = (), type_: Type | None = None, **attrs: Any
     ) -> Array:
         inputs = [operand.instruction for operand in operands]
-        name, metadata = f"{self.original.name}.{opcode}", self.original.metadata
-        instruction = make(opcode, inputs, type_, name=name, metadata=metadata, attrs=attrs)
-        self.instructions.append(instruction)
-        return Array(self, instruction)
+        return Array(self, self.graph.op(opcode, *inputs, type_=type_, **attrs))
 
     def constant(self, value: Any, element: ElementType) -> Array:
-        literal = np.array(value, element.dtype, order="C")
-        return self.add("constant", (), type_of(literal), literal=literal)
+        return Array(self, self.graph.constant(np.array(value, element.dtype, order="C")))
 
     def full(self, shape: Shape, value: Any, element: ElementType) -> Array:
         key = ArrayType(element, tuple(shape)), np.array(value, element.dtype).tobytes()
@@ -71,29 +68,16 @@ class Graph:
         }
         return self.add("routine", operands, TupleType(tuple(results)), **attrs).parts()
 
-    def inline(self, computation: Computation, arguments: Sequence[Array]) -> Array:
-        values: dict[Instruction, Array] = {}
-        for each in computation.instructions:
-            if each.opcode == "parameter":
-                values[each] = arguments[each.attrs["number"]]
-            else:
-                operands = tuple(values[operand].instruction for operand in each.operands)
-                self.instructions.append(replace(each, operands=operands))
-                values[each] = Array(self, self.instructions[-1])
-        return values[computation.root]
-
     def parameters(self, elements: Iterable[ElementType]) -> list[Array]:
-        return [
-            self.add("parameter", (), ArrayType(element), number=number)
-            for number, element in enumerate(elements)
-        ]
+        types = enumerate(map(ArrayType, elements))
+        return [Array(self, self.graph.parameter(type_, number)) for number, type_ in types]
 
     def computation(self, name: str, root: Array) -> Computation:
-        return Computation(name, self.instructions, root.instruction)
+        return self.graph.finish(name, [root.instruction], as_tuple=False)
 
     def adder(self, element: ElementType) -> Computation:
         """The reducer of a sum."""
-        inner = Graph(self.original)
+        inner = Expansion(self.original)
         left, right = inner.parameters([element] * 2)
         return inner.computation("add", left + right)
 
@@ -102,7 +86,7 @@ class Graph:
 class Array:
     """A value in a graph. A number or a scalar on the right of an operator is broadcast."""
 
-    graph: Graph
+    graph: Expansion
     instruction: Instruction
 
     @property
@@ -315,13 +299,3 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
 def inverse(order: Sequence[int]) -> list[int]:
     """The permutation that undoes this one."""
     return sorted(range(len(order)), key=order.__getitem__)
-
-
-def is_scalar_formula(computation: Computation) -> bool:
-    """Whether it is made of elementwise ops on scalars only, and so applies to whole arrays."""
-    return all(
-        (each.opcode in ELEMENTWISE or each.opcode in ("parameter", "constant"))
-        and isinstance(each.type, ArrayType)
-        and each.type.dims == ()
-        for each in computation.instructions
-    )

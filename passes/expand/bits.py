@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from slicewise.hlo.types import ELEMENT_TYPES, ArrayType, ElementType
-from slicewise.passes.expand.arrays import Array, Graph, Results, inverse, stack
+from slicewise.passes.expand.arrays import Array, Expansion, Results, inverse, stack
 
 
-def bitcast(graph: Graph, operand: Array) -> Results:
+def bitcast(graph: Expansion, operand: Array) -> Results:
     """Into the order that the operand has in memory, and out of the one that the result has."""
     result = graph.original.array
     order = graph.attrs["result_layout"][::-1]
@@ -15,7 +15,7 @@ def bitcast(graph: Graph, operand: Array) -> Results:
     return _reinterpret(in_memory, stored).transpose(inverse(order))
 
 
-def bitcast_convert(graph: Graph, operand: Array) -> Results:
+def bitcast_convert(graph: Expansion, operand: Array) -> Results:
     return _reinterpret(operand, graph.original.array)
 
 

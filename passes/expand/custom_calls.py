@@ -9,43 +9,43 @@ from slicewise.hlo.custom_calls import IDENTITY_TARGETS, describe_target
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.types import S32, ArrayType, TupleType
 from slicewise.passes.expand import lapack, sorting, sparse
-from slicewise.passes.expand.arrays import Array, Graph, Results
+from slicewise.passes.expand.arrays import Array, Expansion, Results
 from slicewise.passes.expand.lapack import expect, require
 
 
-def custom_call(graph: Graph, *operands: Array) -> Results:
+def custom_call(graph: Expansion, *operands: Array) -> Results:
     target = graph.attrs["custom_call_target"]
     if target not in TARGETS:
         raise UnsupportedError(f"{graph.original.name}: not supported: {describe_target(target)}")
     return TARGETS[target](graph, *operands)
 
 
-def _identity(graph: Graph, *operands: Array) -> Results:
+def _identity(graph: Expansion, *operands: Array) -> Results:
     types = [each.instruction.type for each in operands]
     require(graph, types == [graph.original.type], "one operand, of the type of its result")
     return operands[0]
 
 
-def _sink(graph: Graph, *operands: Array) -> Results:
+def _sink(graph: Expansion, *operands: Array) -> Results:
     """It keeps its operand alive for those who read XLA's output, and has no effect."""
     require(graph, graph.original.type == TupleType(()), "no result")
     return []
 
 
-def _only_array(graph: Graph, operands: tuple[Array, ...]) -> Array:
+def _only_array(graph: Expansion, operands: tuple[Array, ...]) -> Array:
     kinds = [type(each.instruction.type) for each in operands]
     require(graph, kinds == [ArrayType], "one array as its operand")
     return operands[0]
 
 
-def _elementwise(opcode: str, graph: Graph, *operands: Array) -> Results:
+def _elementwise(opcode: str, graph: Expansion, *operands: Array) -> Results:
     operand = _only_array(graph, operands)
     require(graph, operand.element.kind == "float", "an operand of floats")
     expect(graph, [operand.type], [operand.type])
     return operand.apply(opcode)
 
 
-def _top_k(graph: Graph, *operands: Array) -> Results:
+def _top_k(graph: Expansion, *operands: Array) -> Results:
     """Only the type of the result says how many."""
     operand, declared = _only_array(graph, operands), graph.original.type
     require(graph, operand.element.kind != "complex", "an operand that has an order")

@@ -9,7 +9,7 @@ import math
 
 from slicewise.hlo.types import BF16, F16, F32, S32, ArrayType
 from slicewise.passes.expand import library, unrolled
-from slicewise.passes.expand.arrays import Array, Graph, Results, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, where
 from slicewise.passes.expand.library import Read, Updated, Written
 from slicewise.passes.tuning import tuning
 
@@ -28,7 +28,7 @@ def _widened(array: Array) -> Array:
     return as_batch(array.convert(F32) if array.element in (F16, BF16) else array)
 
 
-def cholesky(graph: Graph, operand: Array) -> Results:
+def cholesky(graph: Expansion, operand: Array) -> Results:
     """Zero in the other triangle, or NaN throughout if the matrix is not positive definite."""
     lower = graph.attrs["lower"]
     factor, info = potrf(_widened(operand), lower)
@@ -40,7 +40,7 @@ def cholesky(graph: Graph, operand: Array) -> Results:
     return factor.convert(operand.element).reshape(*operand.shape)
 
 
-def triangular_solve(graph: Graph, matrix: Array, right: Array) -> Results:
+def triangular_solve(graph: Expansion, matrix: Array, right: Array) -> Results:
     attrs = graph.attrs
     form = {"TRANSPOSE": "T", "ADJOINT": "C"}.get(attrs["transpose_a"], "N")
     options = attrs["left_side"], attrs["lower"], form, attrs["unit_diagonal"]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slicewise.hlo.types import F32, F64, PRED, ArrayType
-from slicewise.passes.expand.arrays import Array, Graph, Results, concatenate, stack, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, concatenate, stack, where
 
 RADICES = (4, 2, 3, 5, 7, 11, 13)
 # Elements between the planes of the routine's scratch space, which keep the planes of a
@@ -50,7 +50,7 @@ class Planes:
         return Planes(self.real * real - self.imag * imag, self.real * imag + self.imag * real)
 
 
-def fft(graph: Graph, operand: Array) -> Results:
+def fft(graph: Expansion, operand: Array) -> Results:
     kind, lengths, result = graph.attrs["fft_type"], graph.attrs["fft_length"], graph.original.array
     if operand.type.size == 0 or 0 in lengths:
         return graph.zeros(result)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from slicewise.hlo.errors import ShapeError, UnsupportedError
 from slicewise.hlo.types import C64, C128, F32, S32, ArrayType, ElementType, TupleType
 from slicewise.passes.expand import factorizations, library
-from slicewise.passes.expand.arrays import Array, Graph, Results, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, where
 from slicewise.passes.expand.factorizations import as_batch
 from slicewise.passes.expand.library import Read, Updated, Workspace, Written
 
@@ -24,7 +24,7 @@ BLOCK = 64  # The widest panel that a blocked algorithm uses.
 class Call:
     """One custom call. Its rule sees arrays with exactly one batch axis."""
 
-    graph: Graph
+    graph: Expansion
     name: str
     element: ElementType
     batch: tuple[int, ...]
@@ -68,12 +68,12 @@ class Call:
         return Workspace(self.element, size), size
 
 
-def require(graph: Graph, holds: bool, what: str) -> None:
+def require(graph: Expansion, holds: bool, what: str) -> None:
     if not holds:
         raise ShapeError(f"{graph.original.name}: {graph.attrs['custom_call_target']} needs {what}")
 
 
-def expect(graph: Graph, operands: Sequence[ArrayType], results: Sequence[ArrayType]) -> None:
+def expect(graph: Expansion, operands: Sequence[ArrayType], results: Sequence[ArrayType]) -> None:
     """Require a custom call to have these types."""
     given = TupleType(tuple(each.type for each in graph.original.operands))
     wanted = TupleType(tuple(operands))
@@ -82,7 +82,7 @@ def expect(graph: Graph, operands: Sequence[ArrayType], results: Sequence[ArrayT
     require(graph, graph.original.type == result, f"the type {result}, not {graph.original.type}")
 
 
-def _result_types(graph: Graph) -> list[ArrayType]:
+def _result_types(graph: Expansion) -> list[ArrayType]:
     type_ = graph.original.type
     types = type_.elements if isinstance(type_, TupleType) else (type_,)
     return [each for each in types if isinstance(each, ArrayType)]
@@ -175,7 +175,7 @@ def _svd(call: Call, a: Array) -> Sequence[Array]:
     return overwritten.transposed, values, *found, info
 
 
-def _identity(graph: Graph, type_: ArrayType) -> Array:
+def _identity(graph: Expansion, type_: ArrayType) -> Array:
     row, column = (graph.iota(type_.shape, axis, S32) for axis in (-2, -1))
     return row.equals(column).convert(type_.element)
 
@@ -353,7 +353,7 @@ class _Target:
     name: str
     element: ElementType
 
-    def __call__(self, graph: Graph, *operands: Array) -> Results:
+    def __call__(self, graph: Expansion, *operands: Array) -> Results:
         count = len(self.ranks)
         counts = (count, count + 1) if self.name == "trsm" else (count,)
         require(graph, len(operands) in counts, f"{count} operands, not {len(operands)}")

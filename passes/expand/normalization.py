@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from slicewise.hlo.types import F32, F64
-from slicewise.passes.expand.arrays import Array, Graph, Results
+from slicewise.passes.expand.arrays import Array, Expansion, Results
 
 
 class _Batch:
     """Moves between arrays of a batch's shape and vectors with a value for each feature."""
 
-    def __init__(self, graph: Graph, operands: tuple[Array, ...]) -> None:
+    def __init__(self, graph: Expansion, operands: tuple[Array, ...]) -> None:
         self.graph, self.axis = graph, graph.attrs["feature_index"]
         self.type = operands[0].type
         self.others = tuple(axis for axis in range(self.type.rank) if axis != self.axis)
@@ -36,13 +36,13 @@ class _Batch:
         return [each.convert(self.type.element) for each in arrays]
 
 
-def inference(graph: Graph, *operands: Array) -> Results:
+def inference(graph: Expansion, *operands: Array) -> Results:
     batch = _Batch(graph, operands)
     x, scale, offset, mean, variance = batch.operands
     return batch.results(batch.normalize(x - batch.spread(mean), variance, scale, offset))
 
 
-def training(graph: Graph, *operands: Array) -> Results:
+def training(graph: Expansion, *operands: Array) -> Results:
     batch = _Batch(graph, operands)
     x, scale, offset = batch.operands
     mean = batch.sum(x) / batch.count
@@ -51,7 +51,7 @@ def training(graph: Graph, *operands: Array) -> Results:
     return batch.results(batch.normalize(centred, variance, scale, offset), mean, variance)
 
 
-def gradient(graph: Graph, *operands: Array) -> Results:
+def gradient(graph: Expansion, *operands: Array) -> Results:
     batch = _Batch(graph, operands)
     x, scale, mean, variance, cotangent = batch.operands
     inverse = batch.inverse_deviation(variance)

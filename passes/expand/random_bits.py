@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from slicewise.hlo.types import F32, F64, U32, U64, ArrayType, TupleType
-from slicewise.passes.expand.arrays import Array, Graph, Results, concatenate, stack, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, concatenate, stack, where
 from slicewise.passes.expand.bits import unsigned
 
 THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -18,7 +18,7 @@ PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
-def stochastic_convert(graph: Graph, operand: Array, random: Array) -> Results:
+def stochastic_convert(graph: Expansion, operand: Array, random: Array) -> Results:
     value = operand.convert(F64 if operand.element is F64 else F32)
     magnitude = value.apply("abs")
     whole = magnitude.apply("floor")
@@ -27,7 +27,7 @@ def stochastic_convert(graph: Graph, operand: Array, random: Array) -> Results:
     return where(value < 0, -rounded, rounded).convert(graph.original.array.element)
 
 
-def rng_bit_generator(graph: Graph, state: Array) -> Results:
+def rng_bit_generator(graph: Expansion, state: Array) -> Results:
     assert isinstance(graph.original.type, TupleType)
     result = graph.original.type.elements[1]
     assert isinstance(result, ArrayType)

@@ -6,10 +6,10 @@ import math
 
 from slicewise.hlo.types import F64, U64, ArrayType, RefType, TupleType
 from slicewise.hlo.variables import RANDOM_STREAM, RANDOM_STREAM_TYPE
-from slicewise.passes.expand.arrays import Array, Graph, Results, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, where
 
 
-def get_and_update_state(graph: Graph) -> Results:
+def get_and_update_state(graph: Expansion) -> Results:
     name, container, _ = RANDOM_STREAM
     cell = graph.add("variable", (), RefType(RANDOM_STREAM_TYPE), name=name, container=container)
     state = graph.add("read-ref", [cell])
@@ -17,7 +17,7 @@ def get_and_update_state(graph: Graph) -> Results:
     return state.apply("copy")  # The replacement comes last.
 
 
-def rng(graph: Graph, first: Array, second: Array) -> Results:
+def rng(graph: Expansion, first: Array, second: Array) -> Results:
     result, is_normal = graph.original.array, graph.attrs["distribution"] == "rng_normal"
     words = ArrayType(U64, (2 if is_normal else 1, result.size))
     state = graph.add("rng-get-and-update-state", delta=words.size).reverse(0)

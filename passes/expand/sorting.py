@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import ELEMENT_TYPES, PRED, S32, S64, U8, ArrayType, ElementType
-from slicewise.passes.expand.arrays import Array, Graph, Results, is_scalar_formula
+from slicewise.passes.expand.arrays import Array, Expansion, Results
+from slicewise.passes.flat import is_scalar_arithmetic
 
 
-def sort(graph: Graph, *operands: Array) -> Results:
+def sort(graph: Expansion, *operands: Array) -> Results:
     (axis,) = graph.attrs["dimensions"]
     if operands[0].shape[axis] == 1:
         return operands
@@ -19,14 +20,14 @@ def sort(graph: Graph, *operands: Array) -> Results:
     rows = [each.reshape(math.prod(shape[:-1]), shape[-1]) for each in moved]
     comparator = graph.attrs["to_apply"]
     keys = rows
-    if is_scalar_formula(comparator):
+    if is_scalar_arithmetic(comparator):
         keys, comparator = _split_comparator(graph, comparator, rows)
     results = _sort_by(graph, keys, comparator, rows)
     return [each.reshape(*shape).move_axis(-1, axis) for each in results]
 
 
 def _sort_by(
-    graph: Graph, keys: Sequence[Array], comparator: Computation, rows: Sequence[Array]
+    graph: Expansion, keys: Sequence[Array], comparator: Computation, rows: Sequence[Array]
 ) -> list[Array]:
     """The `rows` in the order that sorts the `keys`."""
     shape = rows[0].shape
@@ -57,7 +58,7 @@ def _take(rows: Array, positions: Array) -> Array:
 
 
 def _split_comparator(
-    graph: Graph, comparator: Computation, rows: Sequence[Array]
+    graph: Expansion, comparator: Computation, rows: Sequence[Array]
 ) -> tuple[list[Array], Computation]:
     """Keys that are computed once for each element, and a comparator of those keys.
 
@@ -82,7 +83,7 @@ def _split_comparator(
                 formulas[formula] = graph.add(each.opcode, operands, type_, **each.attrs)
             on_arrays[each] = formulas[formula]
 
-    inner = Graph(graph.original)
+    inner = Expansion(graph.original)
     pairs: dict[Array, list[Array]] = {}
     ordered: dict[Array, Array] = {}
     values: dict[Instruction, Array] = {}
@@ -137,7 +138,7 @@ def _flip_negatives(bits: Array) -> Array:
     return bits ^ ((bits >> sign) & (2**sign - 1))
 
 
-def topk(graph: Graph, operand: Array) -> Results:
+def topk(graph: Expansion, operand: Array) -> Results:
     return top(operand, graph.attrs["k"], graph.attrs["largest"])
 
 
@@ -151,7 +152,7 @@ def top(operand: Array, count: int, largest: bool) -> list[Array]:
         types = [ArrayType(element, (keys.shape[0], count)) for element in (keys.element, S32)]
         best, positions = graph.routine("topk", [keys], types)
     else:
-        inner = Graph(graph.original)
+        inner = Expansion(graph.original)
         first, second = inner.parameters([keys.element] * 2)
         descending = inner.computation("descending", first > second)
         rows = _sort_by(graph, [keys], descending, [keys, graph.iota(keys.shape, 1, S32)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from slicewise.hlo.builder import Builder
 from slicewise.hlo.types import C64, C128, F32, F64, S32, S64, ArrayType
-from slicewise.passes.expand.arrays import Array, Graph, Results
+from slicewise.passes.expand.arrays import Array, Expansion, Results
 from slicewise.passes.expand.factorizations import as_batch
 from slicewise.passes.expand.lapack import expect, require
 
@@ -21,13 +21,13 @@ def _call(function: Callable[..., Any], *operands: Array) -> Array:
     return graph.add("call", operands, to_apply=b.build(function(b, *values)).entry)
 
 
-def _require_arrays(graph: Graph, operands: tuple[Array, ...], count: int) -> None:
+def _require_arrays(graph: Expansion, operands: tuple[Array, ...], count: int) -> None:
     types = [graph.original.type, *(each.instruction.type for each in operands)]
     fits = len(operands) == count and all(isinstance(t, ArrayType) and t.rank for t in types)
     require(graph, fits, f"{count} operands and a result that are arrays of rank 1 or more")
 
 
-def csr_product(graph: Graph, *operands: Array) -> Results:
+def csr_product(graph: Expansion, *operands: Array) -> Results:
     """A matrix in compressed rows, times a vector or a matrix."""
     _require_arrays(graph, operands, 4)
     entries, starts, columns, dense = operands
@@ -57,7 +57,7 @@ def _sum_each_row(b: Builder, entries: Any, starts: Any, columns: Any, dense: An
     return b.for_loop(0, rows, fill_row, b.zeros((rows, *dense.shape[1:]), dense.dtype))
 
 
-def perturbed_tridiagonal_solve(graph: Graph, *operands: Array) -> Results:
+def perturbed_tridiagonal_solve(graph: Expansion, *operands: Array) -> Results:
     """A solve that stays finite for a singular matrix, which inverse iteration needs."""
     _require_arrays(graph, operands, 4)
     *diagonals, right = operands

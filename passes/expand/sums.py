@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.reducers import float_sums
 from slicewise.hlo.types import BF16, F16, F32
-from slicewise.passes.expand.arrays import Array, Graph, Results
+from slicewise.passes.expand.arrays import Array, Expansion, Results
 from slicewise.passes.flat import simple_combiner
 
 
@@ -21,7 +21,7 @@ def has_irregular_sum(op: Instruction) -> bool:
     return op.operands[0].array.element in (F16, BF16) or not simple_combiner(op.attrs["to_apply"])
 
 
-def regular_sums(graph: Graph, *operands: Array) -> Results:
+def regular_sums(graph: Expansion, *operands: Array) -> Results:
     """One op for each sum, and one for all other results."""
     count, sums = len(operands) // 2, float_sums(graph.original)
 
@@ -43,7 +43,7 @@ def regular_sums(graph: Graph, *operands: Array) -> Results:
 
 def _reducer_of(op: Instruction, kept: Sequence[int]) -> Computation:
     """The op's reducer for some of its results, which do not depend on the others."""
-    graph, count = Graph(op), len(op.operands) // 2
+    graph, count = Expansion(op), len(op.operands) // 2
     elements = [operand.array.element for operand in op.operands]
     numbers = [start + k for start in (0, count) for k in kept]
     given = dict(zip(numbers, graph.parameters(elements[n] for n in numbers), strict=True))

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from slicewise.hlo.ir import Computation, Instruction, WindowDim
 from slicewise.hlo.reducers import combiners, float_sums
 from slicewise.hlo.types import PRED, S32, S64, ArrayType, ElementType
-from slicewise.passes.expand.arrays import Array, Graph, Results, inverse, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, inverse, where
 from slicewise.passes.tuning import tuning
 
 PLAIN_SCAN_LENGTH = 16  # So few additions in a row lose at most 8 epsilons.
 
 
-def reduce_window(graph: Graph, *operands: Array) -> Results:
+def reduce_window(graph: Expansion, *operands: Array) -> Results:
     """Each window takes in the initial values once, and skips padding and holes, as in XLA."""
     count, window = len(operands) // 2, graph.attrs["window"]
     arrays, initial = operands[:count], operands[count:]
@@ -46,7 +46,7 @@ def _neutral_filler(combiner: str | None, initial: Array) -> Array | None:
 
 def _skipping_gaps(op: Instruction) -> Computation:
     """The op's reducer, with one more value on each side that is false for padding and holes."""
-    graph, count = Graph(op), len(op.operands) // 2
+    graph, count = Expansion(op), len(op.operands) // 2
     elements = [*(operand.array.element for operand in op.operands[:count]), PRED]
     parameters = graph.parameters(elements * 2)
     (*left, has_left), (*right, has_right) = parameters[: count + 1], parameters[count + 1 :]
@@ -59,7 +59,7 @@ def _skipping_gaps(op: Instruction) -> Computation:
 
 
 def _by_scan(
-    graph: Graph, arrays: Sequence[Array], initial: Sequence[Array], axis: int
+    graph: Expansion, arrays: Sequence[Array], initial: Sequence[Array], axis: int
 ) -> list[Array]:
     reducer, reverse = graph.attrs["to_apply"], graph.attrs["window"][axis].low == 0
     rows = [each.around(axis) for each in arrays]
@@ -93,7 +93,7 @@ def _repays_a_scan(array: Array, axis: int) -> bool:
     )
 
 
-def select_and_scatter(graph: Graph, operand: Array, source: Array, initial: Array) -> Results:
+def select_and_scatter(graph: Expansion, operand: Array, source: Array, initial: Array) -> Results:
     """Find the flat position that each window selects, and scatter to those."""
     size, rank, window = operand.type.size, operand.rank, graph.attrs["window"]
     if source.type.size == 0:
@@ -107,7 +107,7 @@ def select_and_scatter(graph: Graph, operand: Array, source: Array, initial: Arr
         "reduce",
         [*views, *nothing],
         dimensions=tuple(range(rank, 2 * rank)),
-        to_apply=_selection(Graph(graph.original), operand.element, position),
+        to_apply=_selection(Expansion(graph.original), operand.element, position),
     ).parts()
     count = source.type.size
     return graph.add(
@@ -121,18 +121,18 @@ def select_and_scatter(graph: Graph, operand: Array, source: Array, initial: Arr
     ).reshape(*operand.shape)
 
 
-def _selection(graph: Graph, element: ElementType, position: ElementType) -> Computation:
+def _selection(graph: Expansion, element: ElementType, position: ElementType) -> Computation:
     """A reducer of (value, position) pairs that always shows `select` the earlier value first."""
     a, at_a, b, at_b = graph.parameters([element, position] * 2)
     in_order = at_a < at_b
     pair = where(in_order, a, b), where(in_order, b, a)
-    keeps_earlier = graph.inline(graph.attrs["select"], pair)
+    keeps_earlier = graph.add("call", pair, to_apply=graph.attrs["select"])
     keeps_a = (at_b < 0) | ((at_a >= 0) & keeps_earlier.equals(in_order))
     root = graph.add("tuple", [where(keeps_a, a, b), where(keeps_a, at_a, at_b)])
     return graph.computation("selection", root)
 
 
-def convolution(graph: Graph, image: Array, kernel: Array) -> Results:
+def convolution(graph: Expansion, image: Array, kernel: Array) -> Results:
     """A dot of the image's windows with the kernel, in which the groups are a batch."""
     result, labels, window = graph.original.array, graph.attrs["dim_labels"], graph.attrs["window"]
     if kernel.type.size == 0 or image.type.size == 0:
@@ -176,7 +176,7 @@ def convolution(graph: Graph, image: Array, kernel: Array) -> Results:
 _Side = tuple[Array, int, tuple[int, ...], tuple[int, ...]]
 
 
-def _grouped_dot(graph: Graph, left: _Side, right: _Side) -> Array:
+def _grouped_dot(graph: Expansion, left: _Side, right: _Side) -> Array:
     groups = left[0].shape[left[1]]
     return graph.add(
         "dot",

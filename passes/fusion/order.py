@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction
+from slicewise.hlo.ops import GENERATORS
 from slicewise.passes.costs import KernelKind, updates_memory
 from slicewise.passes.flat import (
     CONTROL_FLOW,
@@ -31,7 +32,6 @@ from slicewise.passes.scheduling import list_schedule
 from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import without_reshapes
 
-_MADE_FROM_NOTHING = ("constant", "iota", "broadcast")
 _NO_CODE = ("constant", "view-ref")
 
 Predecessors = Callable[[Instruction], Sequence[Instruction]]  # As the side effects require.
@@ -114,12 +114,12 @@ class Arranger:
         if operand.opcode != "constant" and (user in self.refused or operand in self.refused):
             return False
         if device is KernelKind.REGISTERS:
-            is_cheap = operand.opcode in _MADE_FROM_NOTHING and operand in self.in_registers
+            is_cheap = operand.opcode in GENERATORS and operand in self.in_registers
             return is_cheap and not reads_from_memory(user, position)
         if device is KernelKind.LOOPS and position >= len(updated_operands(user)):
             if operand.opcode == "constant":
                 return operand.array.size == 1
-            return operand in self.storage.fused or operand.opcode in _MADE_FROM_NOTHING
+            return operand in self.storage.fused or operand.opcode in GENERATORS
         return operand.opcode == "tuple"
 
     def _units(self) -> list[_Unit]:
@@ -187,7 +187,7 @@ class Arranger:
         self.updates += bool(_overwritten(op))
 
     def _duplicate(self, op: Instruction, kind: KernelKind | None) -> Instruction:
-        if op.opcode in _MADE_FROM_NOTHING and all(
+        if op.opcode in GENERATORS and all(
             self._repeats(op, k, kind) and operand in self.literals
             for k, operand in enumerate(op.operands)
         ):

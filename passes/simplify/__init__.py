@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from slicewise.hlo.ir import Module
+from slicewise.hlo.ops import CONTROL_FLOW
 from slicewise.passes.names import Names
 from slicewise.passes.simplify.control_flow import Replay
 
@@ -12,7 +13,7 @@ __all__ = ["simplify"]
 def simplify(module: Module, names: Names, use_blas: bool = True) -> Module:
     """Rebuild a flat module through the rules. Only the order of a sum may change a result."""
     module = Replay(module, names, unroll=False, use_blas=use_blas).run()
-    if any(op.opcode in ("while", "conditional") for op in module.entry.instructions):
+    if any(op.opcode in CONTROL_FLOW for op in module.entry.instructions):
         # Sizes of bodies, trip counts and dead slots are only plain after a first round.
         module = Replay(module, names, unroll=True, use_blas=use_blas).run()
     return module

@@ -10,17 +10,16 @@ import numpy as np
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
-from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.hlo.ops import ASSOCIATIVE, ELEMENTWISE, GENERATORS, REARRANGING
 from slicewise.hlo.types import ArrayType, Type
-from slicewise.passes.graph import REPEATED_INSIDE, Graph, Scope, Values
+from slicewise.passes.graph import Graph, Scope, Values
 from slicewise.passes.names import Names
 from slicewise.passes.simplify import elementwise, indexing, shapes, sums
 from slicewise.passes.simplify.literals import is_uniform, literal_of
 from slicewise.passes.tuning import tuning
 
 _RULES = elementwise.RULES | shapes.RULES | indexing.RULES | sums.RULES
-_COMMUTATIVE = ("add", "multiply", "and", "or", "xor", "maximum", "minimum")
-_NEVER_FOLDED = ("constant", "iota", "broadcast", "routine", "get-tuple-element", "view-ref")
+_NEVER_FOLDED = GENERATORS | {"routine", "get-tuple-element", "view-ref"}
 
 
 class SimplifyingGraph(Graph):
@@ -67,18 +66,16 @@ class SimplifyingGraph(Graph):
                 return None
             literals.append(literal)
         # Rearranging a large literal is cheap; anything else on one may not be.
-        if op.array.size > tuning().folded_elements or any(
-            a.size > 16 * tuning().folded_elements for a in literals
-        ):
-            rearranges = op.opcode in ("reshape", "transpose", "slice", "reverse")
-            if not rearranges or op.operands[0].opcode != "constant":
-                return None
+        most = tuning().folded_elements
+        is_large = op.array.size > most or any(each.size > 16 * most for each in literals)
+        if is_large and (op.opcode not in REARRANGING or op.operands[0].opcode != "constant"):
+            return None
         return self.constant(np.array(evaluate(op, literals), order="C"))
 
     def _outermost_place(self, op: Instruction) -> Scope:
         """Leave every loop that does not change the operands. Work never leaves an arm."""
         homes = {self.home[operand] for operand in op.operands}
-        costs_nothing = op.opcode in REPEATED_INSIDE or op.opcode == "get-tuple-element"
+        costs_nothing = op.opcode in GENERATORS or op.opcode == "get-tuple-element"
         scope = self.scope
         while scope.parent and scope not in homes and (scope.repeats or costs_nothing):
             scope = scope.parent
@@ -108,6 +105,6 @@ def key_of_attribute(value: Any) -> Hashable:
 def _key(opcode: str, operands: Values, type_: Type, attrs: dict[str, Any]) -> Hashable:
     if opcode == "constant":
         return type_, key_of_attribute(attrs["literal"])
-    if opcode in _COMMUTATIVE:
+    if opcode in ASSOCIATIVE:
         return opcode, frozenset(operands), attrs.get("device")
     return opcode, type_, *operands, *attrs, *map(key_of_attribute, attrs.values())

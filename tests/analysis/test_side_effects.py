@@ -230,6 +230,8 @@ def test_the_reason_names_the_hazard_and_the_cell():
 def launch(block, operands, reads, writes, kernel=None, type=None):
     if kernel is None:
         inner = Block()
+        for _ in operands:
+            inner.parameter(ARRAY)
         inner.external()  # Would be a barrier, if an analysis looked inside.
         kernel = inner.finish(inner.pack())
     host = type is not None
@@ -268,7 +270,8 @@ def test_a_fresh_result_of_a_host_launch_is_placed_by_its_position_in_the_launch
     inner = Block()
     op = inner.external(type=TupleType((ARRAY, REF)), signature="() -> (_, _)")
     block = Block()
-    host = launch(block, [], (), (), inner.finish(op), TupleType((REF,)))
+    array = block.op("allocate", type=REF)
+    host = launch(block, [array], (), (0,), inner.finish(op), TupleType((REF,)))
     [cell] = ResourceAliases(block.module()).cells(host)
     assert (cell.origin, cell.path) == (host, (0,))
 
