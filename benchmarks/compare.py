@@ -3,8 +3,8 @@
 The `xla` column is XLA at its best: compiled ahead of time, with its arguments on the device, and
 the fastest of its default settings, its whole-loop flag and each JAX named by --peer-python.
 The last line gives geometric means of peer time over slicewise time. Results must match jax.jit:
-integers exactly, and floats within 1e-10 (f64), 5e-5 (f32) or 1e-6 (f64 in libraries.py) of the
-largest value.
+integers exactly, and floats within 1e-10 (f64), 5e-5 (f32), 1e-2 (half types) or 1e-6 (f64 through
+libraries) of the largest value.
 """
 
 from __future__ import annotations
@@ -32,6 +32,13 @@ ROUNDS = 3
 Result = dict[str, Any]
 
 
+def prepare_environment() -> None:
+    """Compile afresh, and let SciPy's BLAS, which is not loaded yet, use its best kernels."""
+    os.environ["SLICEWISE_CACHE"] = "off"
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+
+
 def build(engine: str, workload: Any) -> tuple[Callable[[], Any], float]:
     """A function that runs the workload to completion, and the seconds it took to compile."""
     import jax
@@ -42,19 +49,20 @@ def build(engine: str, workload: Any) -> tuple[Callable[[], Any], float]:
 
         by_hand = BY_HAND[workload.name]
         return lambda: by_hand(*args), 0.0
-    lowered = jax.jit(workload.fn, keep_unused=True).lower(*args)
+    through_jit = workload.kind == "libraries"  # Host callbacks do not survive in text.
+    if engine != "xla":
+        import slicewise
     start = time.perf_counter()
+    if through_jit and engine != "xla":
+        ours = slicewise.jit(workload.fn, alias=engine)
+        ours.executable(*args)
+        return lambda: jax.block_until_ready(ours(*args)), time.perf_counter() - start
+    lowered = jax.jit(workload.fn, keep_unused=True).lower(*args)
     if engine == "xla":
+        start = start if through_jit else time.perf_counter()  # Both sides trace, or neither.
         compiled = lowered.compile()
         seconds, on_device = time.perf_counter() - start, jax.device_put(args)
         return lambda: jax.block_until_ready(compiled(*on_device)), seconds
-
-    import slicewise
-
-    if workload.kind == "libraries":  # Host callbacks do not survive in text.
-        ours = slicewise.jit(workload.fn, alias=engine)
-        jax.block_until_ready(ours(*args))
-        return lambda: jax.block_until_ready(ours(*args)), time.perf_counter() - start
     text = lowered.as_text("hlo")
     start = time.perf_counter()
     executable = slicewise.compile(text, alias=engine)
@@ -70,9 +78,16 @@ def check(result: Any, workload: Any) -> None:
         if want.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want, strict=True)
         else:
-            f64 = 1e-6 if workload.kind == "libraries" else 1e-10
-            rtol = 5e-5 if want.dtype == np.float32 else f64
-            np.testing.assert_allclose(got, want, rtol, rtol * np.abs(want).max(), strict=True)
+            f64 = 1e-6 if workload.kind in ("libraries", "ill-conditioned") else 1e-10
+            rtol = {16: 1e-2, 32: 5e-5, 64: f64}[jax.numpy.finfo(want.dtype).bits]
+            np.testing.assert_equal((got.dtype, got.shape), (want.dtype, want.shape))
+            got, want = (np.asarray(each, np.complex128) for each in (got, want))
+            np.testing.assert_allclose(got, want, rtol, rtol * np.abs(want).max())
+
+
+def best_seconds(run: Callable[[], Any], batch_seconds: float = 0.01) -> float:
+    number = max(1, int(batch_seconds / timeit.timeit(run, number=1)))
+    return min(timeit.repeat(run, number=number, repeat=5)) / number
 
 
 def serve(engine: str, programs: Path) -> None:
@@ -91,8 +106,7 @@ def serve(engine: str, programs: Path) -> None:
                 run, compile_s = build(engine, workload)
                 check(run(), workload)
                 built = name
-            number = max(1, int(0.01 / timeit.timeit(run, number=1)))
-            seconds = min(timeit.repeat(run, number=number, repeat=5)) / number
+            seconds = best_seconds(run)
             result: Result = {"kind": workload.kind, "seconds": seconds, "compile_s": compile_s}
         except Exception as error:
             result = {"error": " ".join(f"{type(error).__name__}: {error}".split())[:160]}
@@ -104,7 +118,7 @@ class Worker:
 
     def __init__(self, engine: str, programs: Path, python: str, flags: str = "") -> None:
         self.command = [python, __file__, str(programs), "--serve", engine]
-        self.environment = os.environ | {"XLA_FLAGS": flags, "SLICEWISE_CACHE": "off"}
+        self.environment = os.environ | {"XLA_FLAGS": flags}
         self.start()
 
     def start(self) -> None:
@@ -175,6 +189,7 @@ def main() -> int:
         serve(options.serve, options.programs)
         return 0
 
+    prepare_environment()
     pythons = [sys.executable, *options.peer_python]
     workers = {
         "xla": [Worker("xla", options.programs, p, f) for p in pythons for f in ("", WHOLE_LOOPS)]

@@ -13,7 +13,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ class Workload:
     """A jittable function of flat array arguments, and inputs to call it with."""
 
     name: str
-    kind: Literal["loops", "small", "arrays", "libraries"]
+    kind: str
     fn: Callable[..., Array | Arrays]
     args: tuple[np.ndarray, ...]
 
