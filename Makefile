@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(abspath $(VENV))/bin
-PACKAGES := hlo analysis passes buffers emitter runtime
+PACKAGES := hlo analysis passes loops buffers emitter runtime
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 NEWEST := build/newest-jax
 TYPED := build/typed

@@ -76,6 +76,13 @@ class Executable:
         return self.lowered.assignment
 
     @property
+    def loops(self) -> str:
+        """The loops of each kernel as they are scheduled, with the reasons."""
+        from slicewise.loops.printer import print_loops
+
+        return print_loops(self.lowered.loops)
+
+    @property
     def llvm_ir(self) -> str:
         """The annotated IR, as emitted."""
         return self.lowered.llvm_ir

@@ -9,6 +9,8 @@ from slicewise.buffers.plan import plan_memory
 from slicewise.emitter.emit import emit
 from slicewise.emitter.interface import Interface
 from slicewise.hlo.ir import Module
+from slicewise.loops.kernels import LoopProgram, build_loops
+from slicewise.loops.schedule import Scheduler, choose_schedule, schedule_loops
 from slicewise.options import Options
 from slicewise.passes.alignment import align_matrices
 from slicewise.passes.collector import collector_paused
@@ -24,6 +26,7 @@ from slicewise.passes.target import Target
 @dataclass(frozen=True)
 class Lowered:
     fused: Fused
+    loops: LoopProgram
     assignment: Assignment
     llvm_ir: str
     interface: Interface
@@ -37,6 +40,7 @@ def lower(
     *,
     references_may_overlap: bool = False,
     use_blas: bool = True,
+    scheduler: Scheduler = choose_schedule,
 ) -> Lowered:
     names = Names(op.name for op in module.instructions())
     flat = flatten(module, names)
@@ -46,7 +50,9 @@ def lower(
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
     fused = fuse(flat, names, target, options.policies, options.filter, references_may_overlap)
-    plan = plan_memory(fused.module, names, options.donate, references_may_overlap)
+    loops = build_loops(fused.module, target)
+    loops = schedule_loops(loops, target, scheduler)
+    plan = plan_memory(fused.module, loops, names, options.donate, references_may_overlap)
     llvm_ir, interface = emit(
         module,
         plan,
@@ -56,4 +62,4 @@ def lower(
         references_may_overlap,
         options.flush_denormals,
     )
-    return Lowered(fused, plan, llvm_ir, interface)
+    return Lowered(fused, loops, plan, llvm_ir, interface)

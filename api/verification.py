@@ -10,6 +10,7 @@ from slicewise.buffers.checker.meaning import Meaning
 from slicewise.emitter.interface import ENTRY
 from slicewise.executable import Executable
 from slicewise.hlo.errors import ArgumentError
+from slicewise.loops.verifier import verify_loops
 from slicewise.pipeline import Lowered, lower
 from slicewise.runtime.llvm import host_target
 
@@ -31,6 +32,7 @@ def check_plan(executable: Executable) -> str:
 
 
 def check_lowered(lowered: Lowered, alias: str) -> str:
+    verify_loops(lowered.loops)
     plan, meaning, trace = lowered.assignment, Meaning(lowered.fused.module), Trace()
     layout = Layout(plan, lowered.interface.references_may_overlap)
     # References that may overlap are tried apart, in one place, and a byte after each other.

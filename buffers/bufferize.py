@@ -6,14 +6,14 @@ An op that updates an array gets a copy of it, and each computation ends by copy
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from slicewise.buffers.launched import device_for, kernel_of_one_op, with_every_result
 from slicewise.buffers.lineage import donations, sources_of
 from slicewise.buffers.program import Program, Role, allocate, copy, view
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import ArrayType, RefType, TupleType
+from slicewise.loops.kernels import LoopProgram
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import (
     CONTROL_FLOW,
@@ -23,14 +23,15 @@ from slicewise.passes.flat import (
     passed,
     tuple_of,
 )
-from slicewise.passes.kernels import lower_kernel
 from slicewise.passes.names import Names
 
 Refs = Sequence[Instruction]
 
 
-def bufferize(module: Module, names: Names, donate: bool, references_may_overlap: bool) -> Program:
-    program = Program(module, names, {}, {})
+def bufferize(
+    module: Module, loops: LoopProgram, names: Names, donate: bool, references_may_overlap: bool
+) -> Program:
+    program = Program(module, names, {}, loops, {})
     entry = module.entry
     builder = _Builder(program)
     donated = donations(module) if donate else {}
@@ -135,15 +136,12 @@ class _Builder:
         return self.add(copy(self.fresh("copy"), [(target, source)], reason))
 
     def launch(
-        self,
-        op: Instruction,
-        computation: Computation,
-        device: KernelKind,
-        given: Refs,
-        written: Refs | None = None,
+        self, op: Instruction, given: Refs, written: Refs | None = None
     ) -> list[Instruction]:
-        """Run a kernel, into new cells unless it is told where to write."""
-        kernel = self.program.kernels[computation] = lower_kernel(computation, device)
+        """Run the op's kernel, into new cells unless it is told where to write."""
+        kernel = self.program.loops[op]
+        computation = kernel.computation
+        self.program.kernels[computation] = kernel
         copies = []
         if written is None:
             arrays = [each for each in outputs(computation) if isinstance(each.type, ArrayType)]
@@ -155,7 +153,7 @@ class _Builder:
             "calls": computation,
             "reads": (*range(count), *(count + j for _, j in kernel.updates)),
             "writes": tuple(range(count, count + len(written))),
-            "host": device is KernelKind.HOST,
+            "host": kernel.kind is KernelKind.HOST,
         }
         returned = [each.type for each in outputs(computation) if isinstance(each.type, RefType)]
         operands, type_ = (*given, *written), TupleType(tuple(returned))
@@ -169,13 +167,6 @@ class _Builder:
             self.add(next(elements)) if isinstance(each.type, RefType) else next(cells)
             for each in outputs(computation)
         ]
-
-    def fusion(self, op: Instruction, given: Refs) -> list[Instruction]:
-        kernel = with_every_result(op.attrs["calls"])
-        return self.launch(op, kernel, KernelKind(op.attrs["device"]), given)
-
-    def host(self, op: Instruction, given: Refs) -> list[Instruction]:
-        return self.launch(op, kernel_of_one_op(op, op.operands), KernelKind.HOST, given)
 
     def constant(self, op: Instruction, _: Refs) -> list[Instruction]:
         return [self.add(replace(allocate(op.name, op.array, op), attrs=op.attrs))]
@@ -198,10 +189,7 @@ class _Builder:
             reason = f"the reference may change while {op.name} is needed"
             self.program.reference_copies["read"].add(self.copied(cell, given[0], reason))
             return [cell]
-        read = Instruction(op.name, "dynamic-slice", op.type, (), {"dynamic_slice_sizes": op.shape})
-        return self.launch(
-            op, kernel_of_one_op(read, op.operands, True), device_for(op.array), given
-        )
+        return self.launch(op, given)
 
     def write_ref(self, op: Instruction, given: Refs) -> list[Instruction]:
         target, value = given[:2]
@@ -209,9 +197,7 @@ class _Builder:
             reason = f"{op.name} cannot compute its value in the reference"
             self.program.reference_copies["write"].add(self.copied(target, value, reason))
         elif value.array.size:
-            update = Instruction(op.name, "dynamic-update-slice", target.array)
-            kernel = kernel_of_one_op(update, op.operands, True)
-            self.launch(op, kernel, device_for(value.array), given, [target])
+            self.launch(op, given, [target])
         return []
 
     def loop(self, op: Instruction, given: Refs) -> list[Instruction]:
@@ -285,8 +271,8 @@ class _Builder:
         return self.add(Instruction(self.fresh(scalar.name), "read-ref", scalar.array, (scalar,)))
 
 
-_RULES = {
-    "fusion": _Builder.fusion,
+_RULES: dict[str, Callable[[_Builder, Instruction, Refs], list[Instruction]]] = {
+    "fusion": _Builder.launch,
     "constant": _Builder.constant,
     "reshape": _Builder.view,
     "slice": _Builder.view,
@@ -294,8 +280,8 @@ _RULES = {
     "new-ref": _Builder.new_ref,
     "read-ref": _Builder.read_ref,
     "write-ref": _Builder.write_ref,
-    "print": _Builder.host,
-    "external": _Builder.host,
+    "print": _Builder.launch,
+    "external": _Builder.launch,
     "while": _Builder.loop,
     "conditional": _Builder.conditional,
 }

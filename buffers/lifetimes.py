@@ -99,7 +99,7 @@ class _Survey:
 
     def _access(self, op: Instruction, loops: tuple[Instruction, ...]) -> None:
         is_addressed = (
-            op.opcode == "launch" and self.program.kernel_of(op).device is not KernelKind.REGISTERS
+            op.opcode == "launch" and self.program.kernel_of(op).kind is not KernelKind.REGISTERS
         )
         # An external op may keep a reference, and go through it whenever one runs again.
         self.has_unknown |= bool(op.attrs.get("host"))

@@ -12,13 +12,14 @@ from slicewise.buffers.rotation import rotate_state
 from slicewise.buffers.schedule import schedule
 from slicewise.buffers.share import share_cells
 from slicewise.hlo.ir import Module
+from slicewise.loops.kernels import LoopProgram
 from slicewise.passes.names import Names
 
 
 def plan_memory(
-    module: Module, names: Names, donate: bool, references_may_overlap: bool
+    module: Module, loops: LoopProgram, names: Names, donate: bool, references_may_overlap: bool
 ) -> Assignment:
-    program = bufferize(module, names, donate, references_may_overlap)
+    program = bufferize(module, loops, names, donate, references_may_overlap)
     bypass_reference_copies(program)
     share_cells(program)
     place_parts(program)

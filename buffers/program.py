@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import UNIT, ArrayType, RefType
-from slicewise.passes.kernels import Kernel
+from slicewise.loops.kernels import Kernel, LoopProgram
 from slicewise.passes.names import Names
 from slicewise.passes.tuning import tuning
 
@@ -34,7 +34,8 @@ class Program:
     module: Module
     names: Names
     roles: dict[Instruction, Role]
-    kernels: dict[Computation, Kernel]
+    loops: LoopProgram
+    kernels: dict[Computation, Kernel]  # The same kernels, by what a launch calls.
     # For the checker: the clustered module's op that each launch, loop and conditional stands for.
     # In a body that is written twice, the loop also is the origin of the conditional around the
     # second trip, and of an empty tuple that marks the end of the first.

@@ -9,16 +9,16 @@ from llvmlite import ir
 from slicewise.emitter.code import Code
 from slicewise.emitter.evaluate import Evaluator
 from slicewise.hlo.ir import Computation
-from slicewise.passes.kernels.elements import apply_function
-from slicewise.passes.kernels.expressions import Expressions
+from slicewise.loops.elements import apply_function
+from slicewise.loops.expressions import Expressions
 
 
 def apply_computation(
     code: Code, computation: Computation, scalars: Sequence[ir.Value]
 ) -> list[ir.Value]:
-    build, evaluator = Expressions(), Evaluator(code, ())
+    build, evaluator = Expressions(), Evaluator(code, {})
     arguments = [
-        build.make("accumulator", parameter.array.element, data=number)
+        build.make("argument", parameter.array.element, data=number)
         for number, parameter in enumerate(computation.parameters)
     ]
     evaluator.known |= dict(zip(arguments, scalars, strict=True))

@@ -14,11 +14,13 @@ from llvmlite import ir
 
 from slicewise.buffers.slices import Slice
 from slicewise.emitter.lines import LineBuilder
+from slicewise.emitter.math.terms import mangled
 from slicewise.emitter.values import (
     BIT,
     BYTE,
     INDEX,
     POINTER,
+    VOID,
     index,
     lanes_of,
     register_type,
@@ -26,6 +28,7 @@ from slicewise.emitter.values import (
     zeros,
 )
 from slicewise.hlo.types import PRED, ArrayType
+from slicewise.passes.target import Target
 
 Values = Sequence[ir.Value]
 Offset: TypeAlias = int | ir.Value
@@ -50,6 +53,9 @@ class Buffer:
 class Observer(Protocol):
     """Knows all memory, and sees every access: to check it beforehand, and to annotate it."""
 
+    target: Target
+    is_checked: bool
+
     def check(self, code: Code, buffer: Buffer, pointer: ir.Value, size: Offset) -> None: ...
 
     def annotate(self, access: ir.Instruction, *buffers: Buffer) -> None: ...
@@ -68,7 +74,7 @@ class Code(LineBuilder):
 
     def __init__(self, block: ir.Block, observer: Observer) -> None:
         super().__init__(block)
-        self.observer = observer
+        self.observer, self.target = observer, observer.target
         self.hides_counters = False
         self.work_between_polls = WORK_BETWEEN_POLLS
 
@@ -109,6 +115,39 @@ class Code(LineBuilder):
         if self.hides_counters and buffer.type.size == 1 and element.is_integer:
             stored = self.opaque(stored)
         self.observer.annotate(self.store(stored, pointer, align=element.bytes), buffer)
+
+    def read_masked(self, buffer: Buffer, offset: Offset, mask: ir.Value) -> ir.Value:
+        """A vector with zeros where the mask is false. Some lane of it has to be true."""
+        element, lanes = buffer.type.element, lanes_of(mask)
+        stored = _bytes(lanes) if element is PRED else register_type(element, lanes)
+        value = self._masked("load", buffer, offset, mask, stored(None))
+        return self.icmp_unsigned("!=", value, stored(None)) if element is PRED else value
+
+    def write_masked(self, buffer: Buffer, offset: Offset, value: ir.Value, mask: ir.Value) -> None:
+        is_pred = buffer.type.element is PRED
+        stored = self.zext(value, _bytes(lanes_of(value))) if is_pred else value
+        self._masked("store", buffer, offset, mask, stored)
+
+    def _masked(
+        self, access: str, buffer: Buffer, offset: Offset, mask: ir.Value, vector: ir.Value
+    ) -> ir.Value:
+        size = buffer.type.element.bytes
+        stored = BYTE if size == 1 else vector.type.element
+        # The lanes that are left out may lie outside the buffer, and so may the first.
+        pointer = self.gep(self.address(buffer), [index(offset)], source_etype=stored)
+        if self.observer.is_checked:
+            bits = self.zext(self.bitcast(mask, ir.IntType(lanes_of(mask))), INDEX)
+            before, after = self.cttz(bits, BIT(0)), self.ctlz(bits, BIT(0))
+            first = self.gep(pointer, [before], source_etype=stored)
+            span = self.linear(INDEX.width * size, (before, -size), (after, -size))
+            self.observer.check(self, buffer, first, span)
+        is_load = access == "load"
+        operands = [pointer, mask, vector] if is_load else [vector, pointer, mask]
+        type_ = ir.FunctionType(vector.type if is_load else VOID, [x.type for x in operands])
+        name = f"llvm.masked.{access}.{mangled(vector.type)}.p0"
+        call = self.call(self.module.declare_intrinsic(name, (), type_), operands)
+        self.observer.annotate(call, buffer)
+        return call
 
     def _parts(self, buffer: Buffer, offset: Offset) -> list[Buffer]:
         part = ArrayType(buffer.type.element.real)

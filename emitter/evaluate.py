@@ -11,13 +11,14 @@ from llvmlite import ir
 from slicewise.emitter.code import Buffer, Code
 from slicewise.emitter.elementwise import emit_elementwise
 from slicewise.emitter.values import constant, index
-from slicewise.passes.kernels.affine import Affine, Atom, Computed, Quotient
-from slicewise.passes.kernels.expressions import Expr, computed_in
+from slicewise.loops.affine import Affine, Atom, Computed, Quotient
+from slicewise.loops.expressions import Expr, always_evaluated
+from slicewise.loops.tree import Storage
 
 
 class Evaluator:
     def __init__(
-        self, code: Code, buffers: Sequence[Buffer], math: Mapping[str, bool] | None = None
+        self, code: Code, buffers: Mapping[Storage, Buffer], math: Mapping[str, bool] | None = None
     ) -> None:
         self.code, self.buffers = code, buffers
         self.math = math or {}  # How math functions are to be called.
@@ -26,10 +27,11 @@ class Evaluator:
     @contextmanager
     def region(self) -> Iterator[None]:
         """What is emitted inside does not dominate what follows, so it is forgotten."""
-        size = len(self.known)
+        start = object()
+        self.known[start] = None
         yield
-        while len(self.known) > size:
-            self.known.popitem()
+        while self.known.popitem()[0] is not start:
+            pass
 
     def value(self, expr: Expr) -> ir.Value:
         if expr not in self.known:
@@ -38,16 +40,7 @@ class Evaluator:
 
     def evaluate(self, roots: Iterable[Expr]) -> None:
         """Emit what is needed on every path first, so that no arm of a choice repeats it."""
-        needed = {root for root in roots if root not in self.known}
-        pending = list(needed)
-        while pending:
-            expr = pending.pop()
-            is_choice = expr.op == "choose" and expr.index is not None
-            for each in computed_in(expr.index) if is_choice else expr.needs():  # type: ignore[arg-type]
-                if each not in needed and each not in self.known:
-                    needed.add(each)
-                    pending.append(each)
-        for expr in sorted(needed, key=lambda each: each.serial):
+        for expr in sorted(always_evaluated(roots, self.known), key=lambda each: each.serial):
             if expr not in self.known:
                 self.known[expr] = self._emit(expr)
 
@@ -69,9 +62,11 @@ class Evaluator:
         with self.region():
             return [self.value(expr)]
 
-    def operation(self, expr: Expr, operands: Sequence[ir.Value]) -> ir.Value:
+    def operation(
+        self, expr: Expr, operands: Sequence[ir.Value], in_order: bool = False
+    ) -> ir.Value:
         attrs = dict(expr.data, **self.math)
-        source, reassociate = expr.args[-1].element, attrs.get("reassociate", False)
+        source, reassociate = expr.args[-1].element, expr.is_reassociated and not in_order
         return emit_elementwise(
             self.code, expr.op, operands, source, expr.element, attrs, reassociate
         )

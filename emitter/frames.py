@@ -14,6 +14,7 @@ from slicewise.emitter.interface import ARENA_ALIGNMENT, PARALLEL, POLL, VIOLATI
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.values import BYTE, INDEX, INT32, POINTER, VOID, index
 from slicewise.hlo.types import U8, U64, ArrayType
+from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 ARENA = -1  # As a base; the other numbers are entries of the table.
@@ -32,6 +33,7 @@ class Memory:
     """What all functions of one program share."""
 
     module: ir.Module
+    target: Target
     annotator: Annotator
     table: Slice
     table_sizes: Sequence[int]
@@ -47,7 +49,7 @@ class Frame:
     """A function `i32 (table, arena, context, ...)` that is being written."""
 
     def __init__(self, memory: Memory, name: str, extra: Sequence[ir.Type] = ()) -> None:
-        self.memory = memory
+        self.memory, self.target, self.is_checked = memory, memory.target, memory.is_checked
         type_ = ir.FunctionType(INT32, [POINTER, POINTER, POINTER, *extra])
         self.function = ir.Function(memory.module, type_, name)
         self.function.attributes.add("nounwind")

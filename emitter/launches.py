@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from slicewise.buffers.slices import Slice
 from slicewise.emitter.code import Buffer
-from slicewise.emitter.dots import DotEmitter
 from slicewise.emitter.frames import Address, Frame, Memory
 from slicewise.emitter.interface import HOST, PARALLEL, HostSite
-from slicewise.emitter.loops import NestEmitter
+from slicewise.emitter.loops import Buffers, LoopEmitter, tasks_of
 from slicewise.emitter.registers import emit_straight_line
 from slicewise.emitter.routines import ROUTINES
 from slicewise.emitter.values import INDEX, INT32, POINTER, VOID, index
 from slicewise.emitter.work import code_size, kernel_op
 from slicewise.hlo.types import ArrayType, RefType
+from slicewise.loops.kernels import Kernel
+from slicewise.loops.tree import Kind, Loop, Scratch, walk
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import outputs, updated_operands
-from slicewise.passes.kernels import Kernel
-from slicewise.passes.kernels.nests import Nest
-from slicewise.passes.target import Target
-
-# LLVM's time grows faster than the size of a function. Only code in a loop gains from being inline.
-INLINE_WEIGHT = {True: 12_000, False: 1_500}
-PARALLEL_WORK = 100_000  # Starting the threads takes about two microseconds,
-PARALLEL_WORK_ONCE = 500_000  # and outside a loop their caches are cold too.
-DOT_DISCOUNT = 4  # A tiled dot does so many times more work in the same time.
+from slicewise.passes.tuning import tuning
 
 Emit = Callable[[Frame, list[Buffer]], None]
 
@@ -48,20 +43,18 @@ class Operand(NamedTuple):
 class Launcher:
     memory: Memory
     main: Frame
-    target: Target
     host_sites: list[HostSite] = field(default_factory=list)
     is_parallel: bool = False
     inline_weight: Counter[bool] = field(default_factory=Counter)
     outlined_stack_bytes: int = 0  # The most that any other function uses,
     task_stack_bytes: int = 0  # and the most that one uses on each thread.
 
-    def launch(self, kernel: Kernel, operands: Sequence[Operand], in_a_loop: bool) -> list[Address]:
+    def launch(self, kernel: Kernel, operands: Sequence[Operand]) -> list[Address]:
         """Returns the references that a host op gives back."""
-        if kernel.device is KernelKind.HOST:
+        if kernel.kind is KernelKind.HOST:
             return self._call_host(kernel, operands)
-        if kernel.device is KernelKind.LOOPS:
-            for nest in kernel.nests:
-                self._nest(nest, operands, code_size(kernel), in_a_loop)
+        if kernel.kind is KernelKind.LOOPS:
+            self._loops(kernel, operands)
         elif kernel.line is not None:
             line, unchanging = kernel.line, self.memory.annotator.unchanging
             read_only = {
@@ -71,57 +64,61 @@ class Launcher:
             }
             self._place(
                 lambda frame, buffers: emit_straight_line(
-                    frame.code, line, buffers, read_only, in_a_loop
+                    frame.code, line, buffers, read_only, kernel.in_a_loop
                 ),
+                kernel,
                 operands,
-                code_size(kernel),
-                in_a_loop,
             )
         else:
-            self._place(
-                lambda frame, buffers: _routine(frame, kernel, buffers),
-                operands,
-                code_size(kernel),
-                in_a_loop,
-            )
+            self._place(lambda frame, buffers: _routine(frame, kernel, buffers), kernel, operands)
         return []
 
-    def _nest(self, nest: Nest, operands: Sequence[Operand], weight: int, in_a_loop: bool) -> None:
-        emitter = (DotEmitter if nest.summed else NestEmitter)(nest, self.target)
-        if isinstance(emitter, NestEmitter) and not emitter.is_complete:
-            start = emitter.start_totals
-            self._place(lambda frame, buffers: start(frame.code, buffers), operands, 20, in_a_loop)
-        least = PARALLEL_WORK if in_a_loop else PARALLEL_WORK_ONCE
-        least *= DOT_DISCOUNT if nest.summed else 1
-        if emitter.task_count > 1 and nest.work >= least and not self.memory.is_checked:
-            self._share(emitter, operands)
-            return
+    def _loops(self, kernel: Kernel, operands: Sequence[Operand]) -> None:
+        is_checked, statements = self.memory.is_checked, list(walk(kernel.body))
 
-        def whole(frame: Frame, buffers: list[Buffer]) -> None:
-            emitter.emit(frame.code, buffers, None)
+        def emit(frame: Frame, buffers: list[Buffer]) -> None:
+            share = None if is_checked else partial(self._share, kernel, operands)
+            emitter = LoopEmitter(
+                frame.code, kernel.build, dict(enumerate(buffers)), share, is_checked
+            )
+            emitter.emit(kernel.body)
 
-        if nest.summed and not self.memory.is_checked:
-            # A dot's tile fills the registers. Forwarded to the next kernel, it would be spilled.
-            self._call(whole, operands)
+        vectors = (
+            each.size for each in statements if isinstance(each, Scratch) and each.is_in_registers
+        )
+        if is_checked or any(isinstance(s, Loop) and s.kind is Kind.PARALLEL for s in statements):
+            emit(self.main, [operand.within(self.main) for operand in operands])
+        elif max(vectors, default=0) > self.memory.target.vector_bytes:
+            # Such a tile fills the registers. Forwarded to the next kernel, it would be spilled.
+            self._call(emit, operands)
         else:
-            self._place(whole, operands, weight, in_a_loop)
+            self._place(emit, kernel, operands)
 
-    def _share(self, emitter: DotEmitter | NestEmitter, operands: Sequence[Operand]) -> None:
+    def _share(
+        self, kernel: Kernel, arrays: Sequence[Operand], loop: Loop, buffers: Buffers
+    ) -> None:
         main = self.main
-        frame, pointers = self._outlined(operands, [INDEX, INDEX])
-        begin, end = frame.extra[-2:]
-        emitter.emit(frame.code, [operand.within(frame) for operand in operands], (begin, end))
+        operands = {
+            key: arrays[key] if isinstance(key, int) else Operand(Address(b.base), b.type, b.slices)
+            for key, b in buffers.items()
+        }
+        frame, pointers = self._outlined(list(operands.values()), [INDEX, INDEX])
+        inside = {key: operand.within(frame) for key, operand in operands.items()}
+        LoopEmitter(frame.code, kernel.build, inside).emit_tasks(loop, *frame.extra[-2:])
         self._close(frame)
         frame.function.attributes.add("alwaysinline")
         shared = main.pointers([main.table, main.arena, main.context, *pointers])
         task = self._task(frame.function, shared)
-        status = main.service(PARALLEL, INT32, task, shared.base, index(emitter.task_count))
+        count = math.prod(each.size for each in tasks_of(loop))
+        status = main.service(PARALLEL, INT32, task, shared.base, index(count))
         main.stop_unless_zero(status)
         self.is_parallel = True
         self.task_stack_bytes = max(self.task_stack_bytes, frame.stack_bytes)
 
-    def _place(self, emit: Emit, operands: Sequence[Operand], weight: int, in_a_loop: bool) -> None:
-        fits = self.inline_weight[in_a_loop] + weight <= INLINE_WEIGHT[in_a_loop]
+    def _place(self, emit: Emit, kernel: Kernel, operands: Sequence[Operand]) -> None:
+        weight, in_a_loop = code_size(kernel), kernel.in_a_loop
+        most = tuning().inline_weight_in_a_loop if in_a_loop else tuning().inline_weight_once
+        fits = self.inline_weight[in_a_loop] + weight <= most
         # A checked access compares with addresses that only the main function knows.
         if fits or (weight < 16 and in_a_loop) or self.memory.is_checked:
             self.inline_weight[in_a_loop] += weight

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from slicewise.hlo.types import PRED, ElementType
+from slicewise.loops.expressions import Expr
+from slicewise.loops.scalars import Array, packed_bytes
 from slicewise.passes.costs import OPCODE_COSTS
-from slicewise.passes.kernels.expressions import Expr
-from slicewise.passes.kernels.scalars import VECTOR_BYTES, Array
+from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 Lanes = tuple[Expr, ...]
@@ -28,11 +29,11 @@ class Pack:
     operands: list[Lanes]
 
 
-def lanes_for(*elements: ElementType) -> int:
+def lanes_for(target: Target, *elements: ElementType) -> int:
     """Narrow numbers stay scalar: LLVM 22 aborts on some chains of shuffles of them, on x86."""
     if any(e.kind == "complex" or (e.bytes < 4 and e is not PRED) for e in elements):
         return 1
-    return VECTOR_BYTES // max(4, *(element.bytes for element in elements))
+    return packed_bytes(target) // max(4, *(element.bytes for element in elements))
 
 
 @cache
@@ -59,8 +60,9 @@ class Packing:
         steps: Sequence[Array],
         stored: Sequence[Lanes],
         loaded: Sequence[Lanes],
+        target: Target,
     ) -> None:
-        self.live = set(live)
+        self.live, self.target = set(live), target
         self.place: dict[Expr, tuple[Pack, int]] = {}
         self.packs: dict[Pack, None] = {}
         self.stored = stored
@@ -103,7 +105,7 @@ class Packing:
         if len(members) < 2:
             return []
         example = members[0]
-        width = lanes_for(example.element, *(arg.element for arg in example.args))
+        width = lanes_for(self.target, example.element, *(arg.element for arg in example.args))
         if width == 1:
             return []
         is_expensive = OPCODE_COSTS[example.op] >= tuning().densely_packed_cost

@@ -17,19 +17,18 @@ from slicewise.emitter.frames import ARENA, Address, Frame, Memory
 from slicewise.emitter.interface import ENTRY
 from slicewise.emitter.launches import Launcher, Operand
 from slicewise.emitter.llvmlite_private import add_attribute
+from slicewise.emitter.loops import POISON
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
 from slicewise.emitter.values import BYTE, POINTER, index
 from slicewise.emitter.work import Work
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import PRED
+from slicewise.loops.nests import is_blank
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import inputs, outputs, passed
-from slicewise.passes.kernels.nests import is_blank
 from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
-
-POISON = 0xFF  # NaN in every float type.
 
 
 class ProgramEmitter:
@@ -54,15 +53,17 @@ class ProgramEmitter:
             *(plan.places[op].allocation for op in arguments),
         }
         self.annotator = Annotator(unchanging)
-        self.memory = Memory(self.module, self.annotator, table, sizes, plan.arena.size, checked)
+        self.memory = Memory(
+            self.module, target, self.annotator, table, sizes, plan.arena.size, checked
+        )
         self.main = Frame(self.memory, ENTRY)
         self.code = self.main.code
-        self.launcher = Launcher(self.memory, self.main, target)
+        self.launcher = Launcher(self.memory, self.main)
         self.addresses: dict[Instruction, Address] = {}
         self.returned: dict[Instruction, Sequence[Address]] = {}
         self.scalars: dict[Instruction, ir.Value] = {}
         self._slices: dict[Instruction, tuple[Slice, ...]] = {}
-        self.loop_depth = self.open_ended_loops = 0
+        self.open_ended_loops = 0
         self._locate_allocations(literals)
         self.dying: dict[Instruction, list[Instruction]] = defaultdict(list)
         for cell, place in plan.places.items() if checked else ():
@@ -173,8 +174,8 @@ class ProgramEmitter:
 
     def launch(self, op: Instruction) -> None:
         kernel, operands = self.program.kernel_of(op), [self.operand(each) for each in op.operands]
-        self.returned[op] = self.launcher.launch(kernel, operands, self.loop_depth > 0)
-        if self.memory.is_checked and kernel.device is KernelKind.LOOPS:
+        self.returned[op] = self.launcher.launch(kernel, operands)
+        if self.memory.is_checked and kernel.kind is KernelKind.LOOPS:
             first = len(kernel.computation.parameters)
             for result, cell in zip(outputs(kernel.computation), op.operands[first:], strict=True):
                 if is_blank(result):
@@ -214,10 +215,8 @@ class ProgramEmitter:
         is_open_ended, was_hiding = "trip_count" not in op.metadata, self.code.hides_counters
         self.open_ended_loops += is_open_ended
         self.code.hides_counters = is_open_ended and self.open_ended_loops > tuning().analyzed_loops
-        self.loop_depth += 1
         carried = [index(0), *(self._pointer(initial[k]) for k in moving)]
         self.returned[op] = state(self.code.loop_while(test, step, carried)[1:])
-        self.loop_depth -= 1
         self.code.hides_counters = was_hiding
 
     def _poll_period(self, loop: Instruction) -> int | None:

@@ -15,20 +15,21 @@ from slicewise.emitter.code import Buffer, Code, Offset
 from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.math.terms import intrinsic
 from slicewise.emitter.packs import Lanes, Pack, Packing, is_run, lanes_for, runs
-from slicewise.emitter.values import constant, lanes_of, register_type, zeros
+from slicewise.emitter.values import constant, lanes_of, register_type, width_for, zeros
 from slicewise.hlo.types import F32, F64, U8, ArrayType
+from slicewise.loops.affine import Affine
+from slicewise.loops.expressions import Expr, closure, computed_in
+from slicewise.loops.scalars import Patch, StraightLine
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
-from slicewise.passes.kernels.affine import Affine
-from slicewise.passes.kernels.expressions import Expr, closure, computed_in
-from slicewise.passes.kernels.scalars import Block, StraightLine
+from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 EXCHANGED_BYTES = 64
 _LIBM = {"power": "pow", "exponential": "exp", "log": "log", "sine": "sin", "cosine": "cos"}
 
 
-def pieces_of(array: ArrayType) -> list[tuple[int, int]]:
-    return runs(array.shape, lanes_for(array.element))
+def pieces_of(array: ArrayType, target: Target) -> list[tuple[int, int]]:
+    return runs(array.shape, lanes_for(target, array.element))
 
 
 def copy_through_registers(code: Code, moves: Sequence[tuple[Buffer, Buffer]]) -> None:
@@ -36,7 +37,7 @@ def copy_through_registers(code: Code, moves: Sequence[tuple[Buffer, Buffer]]) -
     loaded = [
         (target, start, code.read(source, start, length))
         for target, source in moves
-        for start, length in pieces_of(target.type)
+        for start, length in pieces_of(target.type, code.target)
     ]
     for target, start, value in loaded:
         code.write(target, start, value)
@@ -67,11 +68,11 @@ def emit_straight_line(
     read_only: Collection[int],
     in_a_loop: bool,
 ) -> None:
-    stores = [(block, *piece) for block in line.blocks for piece in _stores(block)]
+    stores = [(patch, *piece) for patch in line.patches for piece in _stores(patch, code.target)]
     roots = [expr for _, _, lanes in stores for expr in lanes]
-    live = closure([*roots, *(e for block in line.blocks for e in computed_in(block.start))])
-    loaded = _loaded_pieces(line, live, buffers, read_only)
-    packing = Packing(live, line.steps, [lanes for _, _, lanes in stores], loaded)
+    live = closure([*roots, *(e for patch in line.patches for e in computed_in(patch.start))])
+    loaded = _loaded_pieces(line, live, buffers, read_only, code.target)
+    packing = Packing(live, line.steps, [lanes for _, _, lanes in stores], loaded, code.target)
     is_math = [expr for expr in live if OPCODE_COSTS.get(expr.op, 0) >= MATH_COST]
     calls = len({packing.place[expr][0] if expr in packing.place else expr for expr in is_math})
     in_pieces = {k for k in range(len(buffers)) if _is_kept_in_pieces(k, buffers, read_only)}
@@ -81,19 +82,21 @@ def emit_straight_line(
     for expr in live:
         emitter.compute(expr)
     values = [(emitter.offset(at), emitter.exactly(lanes)) for _, at, lanes in stores]
-    for (block, _, _), (offset, value) in zip(stores, values, strict=True):
-        code.write(buffers[block.buffer], offset, value)
+    for (patch, _, _), (offset, value) in zip(stores, values, strict=True):
+        code.write(buffers[patch.buffer], offset, value)
 
 
-def _stores(block: Block) -> list[tuple[Affine, Lanes]]:
-    values, offsets = block.values.ravel().tolist(), block.offsets.ravel().tolist()
+def _stores(patch: Patch, target: Target) -> list[tuple[Affine, Lanes]]:
+    values, offsets = patch.values.ravel().tolist(), patch.offsets.ravel().tolist()
     found = []
-    for start, length in runs(block.values.shape, lanes_for(values[0].element)) if values else ():
+    for start, length in (
+        runs(patch.values.shape, lanes_for(target, values[0].element)) if values else ()
+    ):
         if offsets[start + length - 1] - offsets[start] == length - 1:
             found.append((offsets[start], tuple(values[start : start + length])))
         else:
             found += [(offsets[k], (values[k],)) for k in range(start, start + length)]
-    return [(block.start.shifted(offset), lanes) for offset, lanes in found]
+    return [(patch.start.shifted(offset), lanes) for offset, lanes in found]
 
 
 def _is_kept_in_pieces(number: int, buffers: Sequence[Buffer], read_only: Collection[int]) -> bool:
@@ -101,7 +104,11 @@ def _is_kept_in_pieces(number: int, buffers: Sequence[Buffer], read_only: Collec
 
 
 def _loaded_pieces(
-    line: StraightLine, live: Sequence[Expr], buffers: Sequence[Buffer], read_only: Collection[int]
+    line: StraightLine,
+    live: Sequence[Expr],
+    buffers: Sequence[Buffer],
+    read_only: Collection[int],
+    target: Target,
 ) -> list[Lanes]:
     offsets: dict[int, set[int]] = defaultdict(set)
     for expr in live:
@@ -112,13 +119,9 @@ def _loaded_pieces(
         for number, used in offsets.items()
         for array in [buffers[number].type]
         if _is_kept_in_pieces(number, buffers, read_only)
-        for start, length in pieces_of(array)
+        for start, length in pieces_of(array, target)
         if length > 1 and not used.isdisjoint(range(start, start + length))
     ]
-
-
-def _width(count: int) -> int:
-    return 1 << (count - 1).bit_length()
 
 
 class _Emitter(Evaluator):
@@ -132,12 +135,16 @@ class _Emitter(Evaluator):
         in_pieces: Collection[int],
         outline_math: bool,
     ) -> None:
-        super().__init__(code, buffers, {"outline": outline_math, "in_loop": False})
+        super().__init__(
+            code, dict(enumerate(buffers)), {"outline": outline_math, "in_loop": False}
+        )
         self.place, self.in_pieces = packing.place, in_pieces
         self.vectors: dict[Pack | Lanes, ir.Value] = {}
         self.in_arrays = packing.step_of
 
-    def operation(self, expr: Expr, operands: Sequence[ir.Value]) -> ir.Value:
+    def operation(
+        self, expr: Expr, operands: Sequence[ir.Value], in_order: bool = False
+    ) -> ir.Value:
         # A lone scalar waits for its result, and C's table-driven functions answer sooner.
         if expr.op in _LIBM and expr.element in (F32, F64) and expr not in self.in_arrays:
             return intrinsic(self.code, _LIBM[expr.op], *operands)
@@ -178,7 +185,7 @@ class _Emitter(Evaluator):
         first = lanes[0]
         assert first.index is not None
         vector = self.code.read(self.buffers[first.data], self.offset(first.index), len(lanes))
-        return self._resized(vector, _width(len(lanes)))
+        return self._resized(vector, width_for(len(lanes)))
 
     def _resized(self, vector: ir.Value, width: int) -> ir.Value:
         have = lanes_of(vector)
@@ -194,7 +201,7 @@ class _Emitter(Evaluator):
         return self.vectors[lanes]
 
     def _assemble(self, lanes: Lanes) -> ir.Value:
-        code, width = self.code, _width(len(lanes))
+        code, width = self.code, width_for(len(lanes))
         places = [self.place.get(expr) for expr in lanes]
         if not any(places):
             if len(set(lanes)) == 1:

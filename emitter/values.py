@@ -36,6 +36,11 @@ def lanes_of(value: ir.Value) -> int:
     return value.type.count if isinstance(value.type, ir.VectorType) else 1
 
 
+def width_for(count: int) -> int:
+    """The lanes of a vector that holds so many values: a power of two."""
+    return 1 << (count - 1).bit_length()
+
+
 def constant(element: ElementType, value: Any) -> ir.Constant:
     """The scalar `value` as an `element`, bit for bit."""
     scalar = np.asarray(value, element.dtype)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from slicewise.buffers.program import Program, moves_of
 from slicewise.emitter.routines import routine_work
 from slicewise.hlo.ir import Computation, Instruction
+from slicewise.loops.kernels import Kernel
+from slicewise.loops.tree import expressions_in, loops_in, work
 from slicewise.passes.costs import KernelKind
-from slicewise.passes.kernels import Kernel
 
 
 def kernel_op(kernel: Kernel) -> Instruction:
@@ -17,8 +18,8 @@ def kernel_op(kernel: Kernel) -> Instruction:
 def code_size(kernel: Kernel) -> int:
     if kernel.line is not None:
         return len(kernel.computation.instructions) + sum(s.size for s in kernel.line.steps) // 2
-    if kernel.device is KernelKind.LOOPS:
-        return sum(40 + 3 * len(nest.expressions) for nest in kernel.nests)
+    if kernel.kind is KernelKind.LOOPS:
+        return 10 * len(loops_in(kernel.body)) + 30 + 3 * len(expressions_in(kernel.body))
     return 200
 
 
@@ -41,8 +42,8 @@ class Work:
 
     def of_op(self, op: Instruction) -> tuple[int, bool]:
         if op.opcode == "while":
-            trips, (work, is_fixed) = op.metadata.get("trip_count"), self.of_trip(op)
-            return (work * trips, is_fixed) if isinstance(trips, int) else (work, False)
+            trips, (each, is_fixed) = op.metadata.get("trip_count"), self.of_trip(op)
+            return (each * trips, is_fixed) if isinstance(trips, int) else (each, False)
         if op.opcode == "conditional":
             parts = [self.of(arm) for arm in op.called]
             return max(n for n, _ in parts), all(fixed for _, fixed in parts)
@@ -51,8 +52,8 @@ class Work:
         if op.opcode != "launch":
             return 0, True
         kernel = self.program.kernel_of(op)
-        if kernel.device in (KernelKind.ROUTINE, KernelKind.LIBRARY):
+        if kernel.kind in (KernelKind.ROUTINE, KernelKind.LIBRARY):
             return routine_work(kernel_op(kernel)), True
-        if kernel.device is KernelKind.HOST:
+        if kernel.kind is KernelKind.HOST:
             return 10_000, True
-        return sum(nest.work for nest in kernel.nests) or code_size(kernel), True
+        return work(kernel.body) or code_size(kernel), True

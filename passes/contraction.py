@@ -9,9 +9,14 @@ from __future__ import annotations
 from collections import Counter
 
 from slicewise.hlo.ir import Computation, Instruction, Module
-from slicewise.hlo.types import F32, F64
+from slicewise.hlo.types import F32, F64, ElementType
 from slicewise.passes.flat import CONTROL_FLOW
 from slicewise.passes.names import Names
+
+
+def has_multiply_add(element: ElementType) -> bool:
+    """Whether a product of this type and the addition after it may be rounded together."""
+    return element in (F32, F64)
 
 
 def contract(module: Module, names: Names) -> Module:
@@ -35,7 +40,7 @@ def _contract(computation: Computation, names: Names) -> None:
         return op
 
     for op in computation.instructions:
-        if op.opcode in ("add", "subtract") and op.array.element in (F32, F64):
+        if op.opcode in ("add", "subtract") and has_multiply_add(op.array.element):
             products = [o for o in op.operands if o.opcode == "multiply" and uses[o] == 1]
             if products and products[-1].attrs == op.attrs:
                 product, (first, second) = products[-1], op.operands

@@ -11,8 +11,6 @@ from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 MATH_COST = 24  # Of an exponential, a logarithm or their like.
-PANEL_WIDTH_BYTES = 64
-PANEL_BYTES = 1 << 17  # The most stack that a dot uses for a strip of one operand.
 
 
 class KernelKind(StrEnum):
@@ -25,6 +23,8 @@ class KernelKind(StrEnum):
     HOST = "host"  # Python.
 
 
+# An element of one of these is an element of its operand, at an index that no data affects.
+VIEWS = frozenset({"reshape", "broadcast", "transpose", "slice", "reverse", "windows"})
 _DIVISIONS = ("divide", "sqrt", "rsqrt", "remainder")
 _LONG_MATH = ("power", "atan2", "tan", "cbrt", "asinh", "acosh", "lgamma", "digamma")
 _MATH = [
@@ -80,6 +80,17 @@ def is_unrolled(op: Instruction) -> bool:
     return summed_length(op) <= (
         tuning().unrolled_reduce if op.opcode == "reduce" else tuning().unrolled_dot
     )
+
+
+def iteration_space(op: Instruction) -> tuple[int, ...]:
+    """The shape that a kernel runs over to store this op."""
+    if op.opcode == "reduce":
+        is_loop = not is_unrolled(op)
+        shape, axes = op.operands[0].shape, op.attrs["dimensions"]
+        return tuple(size for axis, size in enumerate(shape) if is_loop or axis not in axes)
+    if op.opcode in ("dynamic-update-slice", "scatter"):
+        return op.operands[1 if op.opcode == "dynamic-update-slice" else -1].shape
+    return op.shape
 
 
 def updates_memory(op: Instruction) -> bool:

@@ -51,6 +51,10 @@ def result_arrays(op: Instruction) -> list[ArrayType]:
     return [type_ for type_ in types if isinstance(type_, ArrayType)]
 
 
+def producer_of(result: Instruction) -> Instruction:
+    return result.operands[0] if result.opcode == "get-tuple-element" else result
+
+
 def copy_of(op: Instruction, operands: Sequence[Instruction], name: str = "") -> Instruction:
     return Instruction(name or op.name, op.opcode, op.type, tuple(operands), op.attrs, op.metadata)
 

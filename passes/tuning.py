@@ -61,6 +61,36 @@ class Tuning:
     cheap_cost: int = 4  # Of a value that each of its users may as well compute again.
     hazard_search: int = 400  # Ops that are searched for a read of what an update overwrites.
 
+    # Scheduling loops. Work is counted in additions.
+    parallel_work_in_a_loop: int = 100_000  # Starting the threads takes about two microseconds,
+    parallel_work_once: int = 500_000  # and outside a loop their caches are cold too.
+    dot_discount: int = 16  # A dot in registers does so many times more work in the same time.
+    task_work: int = 8192  # The least in one task,
+    task_trips: int = 256  # which cuts an innermost loop at a multiple of any vector.
+    enough_tasks: int = 64
+    few_tasks: int = 8  # With fewer results than this to share out, threads share the terms.
+    # A float sum loses digits with the length of a chain of additions, so long ones are regrouped.
+    # A total takes so many terms, or twice as many if that ends the sum.
+    chain: int = 32
+    shared_chain: int = 128  # Where LLVM deals the terms out to several totals.
+    dot_chain: int = 128  # A tile of a dot, for which starting anew costs more.
+    latency: int = 4  # Cycles until a multiply-add's result is ready.
+    scratch_bytes: int = 1 << 16  # In one tile, on the stack.
+    row_vectors: int = 12  # In a row of totals that stays in registers.
+    small_body: int = 24  # Expressions in a loop that waits for its totals, not for its terms.
+    short_loop: int = 8  # Fewer trips than this do not repay a loop.
+    unrolled_expressions: int = 400  # In all the trips of such a loop.
+    interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.
+    tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
+    transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.
+    strip: int = 16  # Rows of a transposed array that are read side by side.
+    peeled_growth: int = 4  # How many times the code of a loop may grow when it is cut in pieces,
+    peeled_expressions: int = 200  # beyond this much.
+    thin_border: int = 16  # In a piece under this share of its loop, inner loops stay whole.
+    staged_updates: int = 128  # Of a scatter, that are worked out before they are applied,
+    staged_from_cost: int = 12  # if each costs this much.
+    widest_pack_bytes: int = 32  # In straight-line code, wider shuffles cost more than they save.
+
     # Planning memory.
     stack_bytes: int = 1 << 16  # Of small arrays on the stack.
     hoisted_readers: int = 8  # Of a value, that are moved ahead of a writer to spare a copy.

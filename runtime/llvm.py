@@ -26,7 +26,8 @@ def host_target() -> Target:
     """The processor that this process runs on."""
     system.require_native_code()
     features = binding.get_host_cpu_features().flatten()
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    triple, cpu = binding.get_process_triple(), binding.get_host_cpu_name()
+    return Target(triple, cpu, features, *system.core_caches())
 
 
 @cache

@@ -32,6 +32,7 @@ OPENMP_LIBRARIES = (
     if sys.platform == "darwin"
     else ("libgomp.so.1",)
 )
+_CACHE_SIZES = (188, 191)  # Names for `sysconf` that Python does not spell.
 _FORKED_WITHOUT_EXEC = 0x40  # One of Linux's flags of a process.
 
 
@@ -61,6 +62,15 @@ def was_forked() -> bool:
 def allowed_cpus() -> int:
     """How many CPUs this thread may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def core_caches() -> list[int]:
+    """The bytes of a core's first data cache and of its second cache. Only glibc tells."""
+    with suppress(ValueError, OSError):
+        sizes = [os.sysconf(name) for name in _CACHE_SIZES if sys.platform == "linux"]
+        if all(size > 0 for size in sizes):
+            return sizes
+    return []
 
 
 def cpu_quota(

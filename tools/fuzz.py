@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import math
 import multiprocessing
+import random
 import sys
 import threading
 import time
@@ -25,10 +26,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support.programs import flatten, generate
 from support.reducer import reduce_program
+from support.schedules import VECTOR_BYTES, compiled, random_scheduler
 from support.stages import checked_stages
 from support.thresholds import SETTINGS, thresholds
 
 import slicewise
+from slicewise.loops.schedule import choose_schedule
 from slicewise.verification import check_plan
 
 XLA_SLACK = 8  # XLA's math functions and complex arithmetic are less accurate than slicewise's.
@@ -41,12 +44,15 @@ class Configuration(NamedTuple):
     donate: bool = False
     checked: bool = False
     thresholds: str = "usual"
+    vector_bytes: int = 32
+    schedule: int | None = None  # The seed of a random one.
 
     def __str__(self):
         if self.engine == "interpret":
             return "the interpreter"
         return (
-            f"alias={self.alias}, donate={self.donate}, checked={self.checked}, {self.thresholds}"
+            f"alias={self.alias}, donate={self.donate}, checked={self.checked}, {self.thresholds},"
+            f" vectors of {self.vector_bytes} bytes, random schedule {self.schedule}"
         )
 
 
@@ -69,8 +75,10 @@ def check(program, configuration, want):
         calls = [lambda *args: slicewise.interpret(program.module, *args)]
     else:
         options = {key: getattr(configuration, key) for key in ("alias", "donate", "checked")}
+        seed, width = configuration.schedule, configuration.vector_bytes
+        scheduler = choose_schedule if seed is None else random_scheduler(seed)
         with thresholds(configuration.thresholds), checked_stages():
-            executable = slicewise.compile(program.module, **options)
+            executable = compiled(program.module, width, scheduler, **options)
         check_plan(executable)
         calls = [executable] * 2  # The second finds the first one's leftovers in the arena.
     earlier = []
@@ -172,8 +180,10 @@ def configurations_for(program, seed, options):
     if options.engine == "interpret":
         return [Configuration("interpret", options.against)]
     setting = list(SETTINGS)[seed // 6 % len(SETTINGS)]
+    rng = random.Random(seed)
+    machine = rng.choice(VECTOR_BYTES), seed if rng.random() < options.random_schedules else None
     every = [
-        Configuration("compile", options.against, alias, donate, options.checked, setting)
+        Configuration("compile", options.against, alias, donate, options.checked, setting, *machine)
         for donate in ((False, True) if program.donated else (False,))  # Else it changes nothing.
         for alias in options.alias
     ]
@@ -249,6 +259,7 @@ def parse_options(argv):
     add("--alias", nargs="+", choices=modes, default=modes)
     add("--rotate", action="store_true", help="one configuration for each program, in turn")
     add("--checked", action="store_true", help="compile with checked=True")
+    add("--random-schedules", type=float, default=0.5, metavar="SHARE", help="of the programs")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each configuration")
     add("--reduce", type=int, default=3, metavar="N", help="reduce the first N failures")
     add("--save", type=Path, metavar="FOLDER", help="write reduced programs and their inputs here")

@@ -59,6 +59,7 @@ def _emit(parser: Parser) -> None:
     _output(parser, "write here, not to standard output")
     forms = parser.add_mutually_exclusive_group()
     for flag, form, meaning in (
+        ("--loops", "loops", "the loops of each kernel, and why they are so"),
         ("--optimized", "optimized_ir", "the IR after LLVM's passes"),
         ("--assembly", "assembly", "the assembly for this processor"),
         ("--buffers", "assignment", "the table of where each value lives"),

@@ -77,7 +77,7 @@ def _kernel(launch: Instruction, number: int, inside: list[str], labels: Labels)
     names = labels.distinct(ops)
     work = [op for op in ops if op.opcode not in _NOT_WORK]
     results = outputs(kernel.computation)
-    if kernel.device in (KernelKind.REGISTERS, KernelKind.LOOPS):
+    if kernel.kind in (KernelKind.REGISTERS, KernelKind.LOOPS):
         opcodes = list(dict.fromkeys(op.opcode for op in reversed(work))) or ["constant"]
         what = ", ".join(opcodes[:3]) + (", …" if len(opcodes) > 3 else "")
         what = f"{len(work):,} ops: {what}" if len(work) > 1 else what
@@ -89,7 +89,7 @@ def _kernel(launch: Instruction, number: int, inside: list[str], labels: Labels)
         what = f"{largest.array}{' and others' if len(results) > 1 else ''} from {what}"
     hlo = [(labels.line(op, names), origin_of(op)) for op in ops]
     origin = next(filter(None, map(origin_of, reversed(work))), None)
-    return Step(number, labels.name(launch.name), _KINDS[kernel.device], what, inside, hlo, origin)
+    return Step(number, labels.name(launch.name), _KINDS[kernel.kind], what, inside, hlo, origin)
 
 
 def _copy(op: Instruction, number: int, inside: list[str], labels: Labels) -> Step:

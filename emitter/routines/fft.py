@@ -28,7 +28,6 @@ from slicewise.emitter.routines.loops import (
 from slicewise.emitter.values import constant, index, lanes_of, splat
 from slicewise.hlo.ir import Instruction
 
-VECTOR_BYTES = 32
 POINT_WORK = 8  # For each point, in each pass.
 
 
@@ -51,7 +50,7 @@ def fft(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequen
     *outputs, scratch = results
     outer, length, inner = inputs[0].type.shape
     size, plane = length * inner, scratch.type.shape[1]
-    widest = VECTOR_BYTES // scratch.type.element.bytes
+    widest = code.target.lanes(scratch.type.element)
 
     kinds, groups, stride = [], length, inner
     for radix in op.attrs["options"]["radices"]:

@@ -12,7 +12,7 @@ from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.passes.cluster import Refusal, find_clusters, outline_clusters
 from slicewise.passes.costs import KernelKind
-from slicewise.passes.flat import CONTROL_FLOW
+from slicewise.passes.flat import CONTROL_FLOW, producer_of
 from slicewise.passes.fusion.devices import assign_devices
 from slicewise.passes.fusion.order import Arrangement, Arranger, Predecessors, give_own_fills
 from slicewise.passes.fusion.policy import (
@@ -22,7 +22,6 @@ from slicewise.passes.fusion.policy import (
     is_tuple_element,
 )
 from slicewise.passes.fusion.storage import plan_storage
-from slicewise.passes.kernels.nests import producer_of
 from slicewise.passes.names import Names
 from slicewise.passes.target import Target
 

@@ -9,10 +9,10 @@ from slicewise.analysis.constraints import Cluster, Policy
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ArrayType
-from slicewise.passes.costs import KernelKind, is_unrolled
+from slicewise.passes.costs import KernelKind, is_unrolled, iteration_space
+from slicewise.passes.flat import producer_of
 from slicewise.passes.fusion.devices import register_demand
 from slicewise.passes.fusion.order import Arrangement, addressed_operands
-from slicewise.passes.kernels.nests import iteration_space, producer_of
 from slicewise.passes.tuning import tuning
 
 

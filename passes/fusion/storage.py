@@ -16,15 +16,15 @@ from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import TupleType
 from slicewise.passes.costs import (
+    VIEWS,
     KernelKind,
     arithmetic_cost,
     is_unrolled,
+    iteration_space,
     memory_cost,
     summed_length,
 )
 from slicewise.passes.flat import CONTROL_FLOW, passed, updated_operands
-from slicewise.passes.kernels.elements import VIEWS
-from slicewise.passes.kernels.nests import iteration_space
 from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 from slicewise.passes.updates import reads_its_target_elsewhere, without_reshapes

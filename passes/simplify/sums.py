@@ -8,15 +8,11 @@ import numpy as np
 
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import BF16, C64, C128, F16, F32, F64, ArrayType, ElementType, TupleType
-from slicewise.passes.costs import PANEL_BYTES, PANEL_WIDTH_BYTES, summed_length
-from slicewise.passes.flat import simple_combiner
+from slicewise.passes.costs import summed_length
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.arg_extrema import first_extreme_position
 from slicewise.passes.simplify.elementwise import Rule
 from slicewise.passes.tuning import tuning
-
-TWO_STAGES_FROM = 1 << 15
-MOST_CHUNKS = 16
 
 
 def _converted(graph: Graph, value: Instruction, element: ElementType) -> Instruction:
@@ -47,32 +43,8 @@ def _dot(graph: Graph, op: Instruction) -> Instruction | None:
 
 
 def _reduce(graph: Graph, op: Instruction) -> Instruction | None:
-    if not isinstance(op.type, ArrayType):
-        return None
-    if op.operands[0].array.size == 0:
-        return graph.broadcast(op.operands[1], op.shape)
-    return _in_two_stages(graph, op)
-
-
-def _in_two_stages(graph: Graph, op: Instruction) -> Instruction | None:
-    """Give threads an axis to share. The chunks depend on the shape alone, and so do the bits."""
-    (source, initial), axes = op.operands, op.attrs["dimensions"]
-    combiner = simple_combiner(op.attrs["to_apply"])
-    shared = [size for axis, size in enumerate(source.shape[:-1]) if axis not in axes]
-    if not combiner or source.array.size < TWO_STAGES_FROM or math.prod(shared) > 1:
-        return None
-    first = next(axis for axis, size in enumerate(source.shape) if size > 1)
-    length = source.shape[first]
-    chunks = next(n for n in range(MOST_CHUNKS, 0, -1) if length % n == 0)
-    if first not in axes or chunks == 1 or summed_length(op) < MOST_CHUNKS * chunks:
-        return None
-    shape = (chunks, *source.shape[:first], length // chunks, *source.shape[first + 1 :])
-    identity = {"add": -0.0, "multiply": 1, "xor": 0}.get(combiner)  # The rest may repeat theirs.
-    start = initial if identity is None else graph.scalar(identity, op)
-    reducer, inner = op.attrs["to_apply"], tuple(axis + 1 for axis in axes)
-    chunked = graph.reshape(source, shape)
-    partial = graph.op("reduce", chunked, start, dimensions=inner, to_apply=reducer)
-    return graph.op("reduce", partial, initial, dimensions=(0,), to_apply=reducer)
+    is_empty = isinstance(op.type, ArrayType) and op.operands[0].array.size == 0
+    return graph.broadcast(op.operands[1], op.shape) if is_empty else None
 
 
 def library_dot(graph: Graph, op: Instruction) -> Instruction | None:
@@ -82,8 +54,7 @@ def library_dot(graph: Graph, op: Instruction) -> Instruction | None:
         return None
     batch = math.prod(op.shape[: len(op.attrs["lhs_batch_dims"])])
     rows, columns = (each.array.size // (batch * length) for each in op.operands)
-    tiled_inline = element.kind == "float" and length * PANEL_WIDTH_BYTES <= PANEL_BYTES
-    least = tuning().blas_from if tiled_inline else tuning().blas_from_otherwise
+    least = tuning().blas_from if element.kind == "float" else tuning().blas_from_otherwise
     if rows * columns * length < least or min(rows, columns, length) < 4:
         return None
     if max(rows, columns, length) > np.iinfo(np.int32).max:

@@ -6,6 +6,7 @@ from support.plans import BYTES, arguments, module_of, planned_ops, tampered
 import slicewise
 from slicewise import CheckError, Slice
 from slicewise.passes.flat import passed
+from slicewise.passes.tuning import tuned
 
 
 def reversed_temporary(b):
@@ -21,7 +22,8 @@ def test_an_access_outside_its_slice_names_the_instruction_the_slice_and_the_off
         claimed.append(Slice(whole.allocation, whole.offset + start, BYTES - 8))
         plan.slices = lambda r: tuple(claimed) if r.name == "t" else true_slices(r)
 
-    executable = tampered(module_of(reversed_temporary), claim_too_little, checked=True)
+    with tuned(tails_from=BYTES):  # Each access is to one element, whatever the vectors are.
+        executable = tampered(module_of(reversed_temporary), claim_too_little, checked=True)
     with pytest.raises(CheckError) as raised:
         executable(*arguments(0))
     assert f"in {claimed[0]}, at byte offset {offset}" in str(raised.value)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from support.kernels import agreed, built, whole
+from support.schedules import compiled
 from support.thresholds import thresholds
 
 import slicewise
@@ -47,7 +48,7 @@ def test_a_staged_scatter_applies_every_update_in_range_once(count):
         bins = b.floor(x * 3 + 2).astype("s32") * 2 - abs(weights).astype("s32")
         return b.zeros(12, "f32").at[bins].add(weights * weights)
 
-    assert "offsets" in agreed(function, whole(count), whole(count, seed=1)).llvm_ir
+    assert "staged" in agreed(function, whole(count), whole(count, seed=1)).loops
 
 
 def test_the_number_of_threads_changes_no_bit():
@@ -83,9 +84,9 @@ def test_a_short_row_of_totals_is_right_at_any_width(width, dtype, capfd):
 
 @pytest.mark.parametrize("width", [10, 12, 23])
 def test_a_short_row_of_totals_stays_in_registers_across_rows(width):
-    exe = agreed(lambda b, x: x.sum(axis=0), whole(300, width, dtype=np.float64))
-    (rows,) = [block for block in exe.optimized_ir.split("\n\n") if "fadd" in block]
-    assert "store" not in rows
+    exe = compiled(built(lambda b, x: x.sum(axis=0), whole(300, width, dtype=np.float64)), 32)
+    rows = [each for each in exe.optimized_ir.split("\n\n") if "fadd" in each and "load" in each]
+    assert rows and not any("store" in each for each in rows)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])

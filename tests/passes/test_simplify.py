@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.kernels import agreed, all_opcodes, built, kernels, loop_bodies, opcodes, whole
+from support.kernels import agreed, all_opcodes, built, kernels, loop_bodies, nests, opcodes, whole
 
 import slicewise
 from slicewise.passes.flatten import flatten
@@ -139,9 +139,7 @@ def stacked(rows, row_of, reads=False):
 
 @pytest.mark.parametrize("row_of", [lambda i: i, lambda i: 39 - i])
 def test_a_stacked_output_is_not_filled_first(row_of):
-    assert not any(
-        kernel.nests for kernel in stacked(40, row_of).assignment.program.kernels.values()
-    )
+    assert not nests(stacked(40, row_of))
 
 
 @pytest.mark.parametrize(
@@ -149,9 +147,7 @@ def test_a_stacked_output_is_not_filled_first(row_of):
     [(39, lambda i: i, False), (40, lambda i: i // 2, False), (40, lambda i: i, True)],
 )
 def test_a_stacked_output_keeps_its_fill_where_that_can_be_seen(rows, row_of, reads):
-    assert any(
-        kernel.nests for kernel in stacked(rows, row_of, reads).assignment.program.kernels.values()
-    )
+    assert nests(stacked(rows, row_of, reads))
 
 
 def position_of_extreme(beats, least, axis):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from support.kernels import kernels, whole
 from support.programs import assert_same
+from support.schedules import compiled
 
 import slicewise
 from slicewise.hlo.errors import UnsupportedError
+from slicewise.passes.tuning import tuned
 
 
 def program(*lines, before=""):
@@ -159,18 +161,23 @@ def test_a_dot_is_summed_before_it_is_narrowed(result, left, right, want):
 
 
 def test_the_panels_of_many_different_dots_share_their_stack():
-    attrs = "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
-    lines = ["x = f32[24,2048] parameter(0)", "s0 = f32[24,24] parameter(1)"]
-    for k in range(12):
-        lines += [
-            f"a{k} = f32[24,{2000 + k}] slice(x), slice={{[0:24],[0:{2000 + k}]}}",
-            f"d{k} = f32[24,24] dot(a{k}, a{k}), {attrs}",
-            f"s{k + 1} = f32[24,24] add(s{k}, d{k})",
-        ]
-    text, arrays = program(*lines), (whole(24, 2048), whole(24, 24))
-    executable = slicewise.compile(text, checked=True)  # All kernels are in one function.
-    assert_same(executable(*arrays), slicewise.interpret(text, *arrays))
-    assert 1 << 18 < executable.lowered.interface.stack_bytes < 1 << 19
+    def stack_bytes(dots):
+        attrs = "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
+        lines = ["x = f32[48,128] parameter(0)", "s0 = f32[48,48] parameter(1)"]
+        for k in range(dots):
+            lines += [
+                f"a{k} = f32[48,{100 + k}] slice(x), slice={{[0:48],[0:{100 + k}]}}",
+                f"d{k} = f32[48,48] dot(a{k}, a{k}), {attrs}",
+                f"s{k + 1} = f32[48,48] add(s{k}, d{k})",
+            ]
+        text, arrays = program(*lines), (whole(48, 128), whole(48, 48))
+        with tuned(exact_stack_bytes=0):  # When checked, all kernels are in one function.
+            executable = compiled(text, vector_bytes=32, checked=True)
+        assert executable.loops.count("panel=") == dots
+        assert_same(executable(*arrays), slicewise.interpret(text, *arrays))
+        return executable.lowered.interface.stack_bytes
+
+    assert stack_bytes(10) == stack_bytes(2)
 
 
 def test_a_very_wide_concatenation_is_joined_in_several_kernels():

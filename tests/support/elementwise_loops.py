@@ -11,12 +11,22 @@ from slicewise.emitter.code import Buffer, Code
 from slicewise.emitter.elementwise import emit_elementwise
 from slicewise.emitter.values import INDEX, POINTER, VOID
 from slicewise.hlo.types import ArrayType, ElementType
+from slicewise.passes.target import Target
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 
 class Unobserved:
+    target, is_checked = Target(llvm.get_process_triple(), "", ""), False
+
+    def scratch(self, code, name, type_):
+        with code.goto_block(code.function.entry_basic_block):
+            code.position_at_start(code.block)
+            pointer = code.alloca(INDEX, type_.bytes // 8 + 1)
+        pointer.type = POINTER
+        return Buffer(pointer, 0, type_, ())
+
     def check(self, *access):
         pass
 

@@ -40,7 +40,7 @@ def all_opcodes(executable):
 
 
 def nests(executable):
-    return [nest for each in executable.assignment.program.kernels.values() for nest in each.nests]
+    return [nest for each in executable.lowered.loops.values() for nest in each.body]
 
 
 def loop_bodies(executable):

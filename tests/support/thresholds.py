@@ -1,48 +1,41 @@
 """Moves the compiler's thresholds, so that small programs take the paths meant for large ones."""
 
-from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
-
 from slicewise.passes.tuning import tuned
 
 _EAGER = {
-    "emitter.launches.PARALLEL_WORK": 1,
-    "emitter.launches.PARALLEL_WORK_ONCE": 1,
-    "emitter.launches.INLINE_WEIGHT": {True: 100, False: 0},
-    "emitter.loops.TASK_TRIPS": 16,
-    "emitter.loops.TAILS_FROM": 1,
-    "emitter.scatters.BLOCK": 4,
-    "emitter.scatters.STAGED_FROM_COST": 0,
-    "emitter.dots.FIRST_CACHE_BYTES": 0,
-    "emitter.dots.ROWS_PER_PANEL": 8,
-    "passes.kernels.loop_order.TILED_FROM": 1,
-    "passes.simplify.sums.TWO_STAGES_FROM": 32,
-    "passes.simplify.sums.MOST_CHUNKS": 4,
+    "parallel_work_in_a_loop": 1,
+    "parallel_work_once": 1,
+    "task_work": 1,
+    "task_trips": 16,
+    "inline_weight_in_a_loop": 100,
+    "inline_weight_once": 0,
+    "tails_from": 1,
+    "staged_updates": 4,
+    "staged_from_cost": 0,
+    "transposed_from": 1,
+    "strip": 4,
+    "chain": 2,
+    "shared_chain": 4,
+    "dot_chain": 3,
+    "scalar_budget_once": 0,
+    "scalar_budget_in_a_loop": 0,
 }
 _CRAMPED = {
-    "passes.kernels.peeling.GROWTH": 0,
-    "passes.kernels.peeling.FREE_EXPRESSIONS": 0,
-}
-_TUNED = {
-    "usual": {},
-    "eager": {"scalar_budget_once": 0, "scalar_budget_in_a_loop": 0},
-    "cramped": {
-        "doubled_ops": 0,
-        "stack_bytes": 0,
-        "analyzed_loops": 0,
-        "phase_ops": 3,
-        "nest_ops": 3,
-        "unrolled_loop_ops": 0,
-        "speculated_cost": -1,
-        "blas_from": 1,
-    },
+    "doubled_ops": 0,
+    "stack_bytes": 0,
+    "analyzed_loops": 0,
+    "phase_ops": 3,
+    "nest_ops": 3,
+    "unrolled_loop_ops": 0,
+    "speculated_cost": -1,
+    "blas_from": 1,
+    "peeled_growth": 0,
+    "peeled_expressions": 0,
+    "scratch_bytes": 256,
+    "row_vectors": 0,
 }
 SETTINGS = {"usual": {}, "eager": _EAGER, "cramped": _CRAMPED}
 
 
-@contextmanager
 def thresholds(setting):
-    with ExitStack() as stack, tuned(**_TUNED[setting]):
-        for name, value in SETTINGS[setting].items():
-            stack.enter_context(patch(f"slicewise.{name}", value))
-        yield
+    return tuned(**SETTINGS[setting])

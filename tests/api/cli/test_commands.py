@@ -35,6 +35,7 @@ main {
         ("--optimized", "local_unnamed_addr", ".globl"),
         ("--assembly", ".globl", "define"),
         ("--buffers", "arena: ", "define"),
+        ("--loops", "# '", "define"),
     ],
 )
 def test_emit_prints_the_form_that_is_asked_for(command, flags, present, absent):

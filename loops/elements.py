@@ -10,9 +10,9 @@ from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import S64, ArrayType
+from slicewise.loops.affine import ZERO, Affine, Index, fixed, weighted_sum
+from slicewise.loops.expressions import Expr, Expressions, Steps, resolve
 from slicewise.passes.flat import outputs, simple_combiner
-from slicewise.passes.kernels.affine import ZERO, Affine, Index, fixed, weighted_sum
-from slicewise.passes.kernels.expressions import Expr, Expressions, Steps, resolve
 
 Element = tuple[Instruction, Index]
 Arm = Callable[[], Steps[Element]]
@@ -292,7 +292,6 @@ _VIEWS = {
     "reverse": _reverse,
     "windows": _windows,
 }
-VIEWS = frozenset(_VIEWS)
 
 _RULES: dict[str, Callable[[Elements, Instruction, Index], Steps[Element]]] = {
     "concatenate": Elements.concatenate,

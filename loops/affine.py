@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from slicewise.passes.kernels.expressions import Expr
+    from slicewise.loops.expressions import Expr
 
 
 @dataclass(eq=False, slots=True)

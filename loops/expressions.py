@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import numpy as np
 
-from slicewise.hlo.types import F32, F64, PRED, S64, U64, ElementType
-from slicewise.passes.kernels.affine import (
+from slicewise.hlo.types import PRED, S64, U64, ElementType
+from slicewise.loops.affine import (
     Affine,
     Atom,
     Computed,
@@ -20,6 +20,7 @@ from slicewise.passes.kernels.affine import (
     fixed,
     of,
 )
+from slicewise.passes.contraction import has_multiply_add
 
 
 @dataclass(eq=False, slots=True)
@@ -27,11 +28,10 @@ class Expr:
     """An elementwise opcode with its attributes as `data`, or one of these:
 
     constant     `data` is a NumPy scalar.
-    load         `data` is the number of a buffer; `index` is an offset in it, in elements.
+    load         `data` is a buffer: a number or a tile. `index` is an offset in it, in elements.
     index        The value of `index`.
     choose       The first argument where `index >= 0`, else the second. Only that one is evaluated.
-    accumulator  The total so far of output number `data`.
-    sum          The product of its arguments, summed over its nest's summed variables.
+    argument     Number `data` of a comparator or reducer that a routine calls.
     """
 
     op: str
@@ -40,6 +40,12 @@ class Expr:
     data: Any
     index: Affine | None
     serial: int  # Greater than that of anything it needs.
+    used: frozenset[Hashable] | None = None  # See `uses`.
+
+    @property
+    def is_reassociated(self) -> bool:
+        """Whether it adds a term to a total, or otherwise combines one, in any order."""
+        return bool(self.args and self.index is None) and ("reassociate", True) in self.data
 
     def needs(self) -> Sequence[Expr]:
         if self.index is None or not self.index.terms:
@@ -63,6 +69,46 @@ def closure(roots: Iterable[Expr]) -> list[Expr]:
     return sorted(seen, key=lambda expr: expr.serial)
 
 
+def always_evaluated(roots: Iterable[Expr], known: Container[Expr] = ()) -> set[Expr]:
+    """The roots and what they need on every path, as far as it is not known."""
+    found = {root for root in roots if root not in known}
+    pending = list(found)
+    while pending:
+        expr = pending.pop()
+        test = expr.index if expr.op == "choose" else None
+        for each in expr.needs() if test is None else computed_in(test):
+            if each not in found and each not in known:
+                found.add(each)
+                pending.append(each)
+    return found
+
+
+def uses(expr: Expr) -> frozenset[Hashable]:
+    """The variables and the buffers that its value depends on."""
+    pending = [expr]
+    while expr.used is None:
+        last = pending[-1]
+        if unknown := [each for each in last.needs() if each.used is None]:
+            pending += unknown
+            continue
+        own: list[Hashable] = [last.data] if last.op == "load" else []
+        own += [a for a in last.index.atoms() if isinstance(a, Variable)] if last.index else []
+        pending.pop().used = frozenset(own).union(*(each.used or () for each in last.needs()))
+    return expr.used
+
+
+def variables_of(index: Affine) -> frozenset[Hashable]:
+    """What an index depends on, as `uses` gives it."""
+    own = (atom for atom in index.atoms() if isinstance(atom, Variable))
+    return frozenset(own).union(*map(uses, computed_in(index)))
+
+
+def stride_of(index: Affine, variable: Variable) -> int | None:
+    """How far the index moves with each step of the variable, if that is always the same."""
+    others = Affine(tuple(term for term in index.terms if term[0] is not variable))
+    return None if variable in variables_of(others) else index.factor_of(variable)
+
+
 class Expressions:
     """Makes the expressions and the atoms of one kernel."""
 
@@ -71,6 +117,13 @@ class Expressions:
         self._known: dict[Hashable, Expr] = {}
         self._atoms: dict[Hashable, Atom] = {}
         self._serials: Iterator[int] = count()
+        self.names: set[str] = set()  # Of tiles.
+
+    def fresh(self, name: str) -> str:
+        numbered = chain([name], (f"{name}{number}" for number in count(2)))
+        found = next(each for each in numbered if each not in self.names)
+        self.names.add(found)
+        return found
 
     def mark(self) -> int:
         """A serial between those of all earlier and all later expressions."""
@@ -97,7 +150,7 @@ class Expressions:
 
     def add_product(self, total: Expr, left: Expr, right: Expr, **attrs: Any) -> Expr:
         element = total.element
-        if element in (F32, F64):
+        if has_multiply_add(element):
             return self.op("multiply-add", element, left, right, total, **attrs)
         return self.op("add", element, total, self.op("multiply", element, left, right), **attrs)
 
@@ -108,7 +161,7 @@ class Expressions:
             self._known[key] = Expr("constant", element, (), scalar, None, next(self._serials))
         return self._known[key]
 
-    def load(self, element: ElementType, buffer: int, offset: Affine) -> Expr:
+    def load(self, element: ElementType, buffer: Hashable, offset: Affine) -> Expr:
         return self.make("load", element, (), buffer, offset)
 
     def integer(self, index: Affine) -> Expr:

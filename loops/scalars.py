@@ -6,7 +6,7 @@ An array is a NumPy array of expressions, so rearranging it costs nothing at run
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,19 +15,22 @@ import numpy as np
 
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import ELEMENTWISE
-from slicewise.hlo.types import F32, F64, ElementType
+from slicewise.hlo.types import ElementType
+from slicewise.loops.affine import ZERO, Affine, Index, fixed
+from slicewise.loops.elements import Elements, apply_function, attributes_of, offset_of
+from slicewise.loops.expressions import Expr, Expressions
+from slicewise.loops.routes import routes_of
+from slicewise.passes.contraction import has_multiply_add
 from slicewise.passes.costs import updates_memory
 from slicewise.passes.flat import outputs, simple_combiner
-from slicewise.passes.kernels.affine import ZERO, Affine, Index, fixed
-from slicewise.passes.kernels.elements import Elements, apply_function, attributes_of, offset_of
-from slicewise.passes.kernels.expressions import Expr, Expressions
+from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 
 Array = np.ndarray
-VECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
-class Block:
+class Patch:
     """Values to store at `start` plus each of `offsets`."""
 
     buffer: int
@@ -42,30 +45,35 @@ class StraightLine:
     """Everything is loaded before anything is stored."""
 
     build: Expressions
-    blocks: list[Block]
+    patches: list[Patch]
     # The expressions that each step made, in its shape, with None for those made before it.
     steps: list[Array]
 
 
-def straight_line(kernel: Computation) -> StraightLine:
-    scalars, users = _Scalars(), kernel.users()
-    blocks = {}
+def straight_line(kernel: Computation, target: Target) -> StraightLine:
+    scalars, users = _Scalars(target), kernel.users()
+    patches = {}
     for op in kernel.instructions:
         if op.opcode in ("parameter", "tuple"):
             continue
         is_stored_alone = updates_memory(op) and users[op] == [kernel.root]
         if is_stored_alone and op.operands[0].opcode == "parameter":
-            blocks[op] = scalars.update(op)
+            patches[op] = scalars.update(op)
         else:
             scalars.arrays[op] = scalars.compute(op)
     found = []
     for number, result in enumerate(outputs(kernel), start=len(kernel.parameters)):
-        if result in blocks:
-            found.append(Block(number, *blocks[result], result.operands[0].attrs["number"]))
+        if result in patches:
+            found.append(Patch(number, *patches[result], result.operands[0].attrs["number"]))
         else:
             offsets = _offsets(result.shape, result.array.strides)
-            found.append(Block(number, ZERO, offsets, scalars.array(result)))
+            found.append(Patch(number, ZERO, offsets, scalars.array(result)))
     return StraightLine(scalars.build, found, scalars.steps)
+
+
+def packed_bytes(target: Target) -> int:
+    """The width of the vectors in straight-line code."""
+    return min(target.vector_bytes, tuning().widest_pack_bytes)
 
 
 @cache
@@ -78,7 +86,8 @@ def _array_of(values: Sequence[Any], shape: Sequence[int]) -> Array:
 
 
 class _Scalars:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.vector_bytes = packed_bytes(target)
         self.build = Expressions(speculate=True)
         self.elements = Elements(self.build, self._given)
         self.arrays: dict[Instruction, Any] = {}
@@ -95,17 +104,20 @@ class _Scalars:
 
     def array(self, op: Instruction) -> Array:
         if op not in self.arrays:
-            self.arrays[op] = self._loads(op, ZERO, op.shape, op.array.strides)
+            self.arrays[op] = self._taken(op, _offsets(op.shape, op.array.strides))
         return self.arrays[op]
 
-    def _loads(
-        self, source: Instruction, start: Affine, shape: tuple[int, ...], strides: tuple[int, ...]
-    ) -> Array:
+    def _taken(self, source: Instruction, offsets: Array, start: Affine = ZERO) -> Array:
+        """Some elements. Of a parameter, which may be large, only these are loaded."""
+        if source in self.arrays and not start.terms:
+            return (
+                self.arrays[source].ravel()[start.offset + offsets.ravel()].reshape(offsets.shape)
+            )
         element, number = source.array.element, source.attrs["number"]
-        offsets = _offsets(shape, strides).ravel().tolist()
-        return _array_of(
-            [self.build.load(element, number, start.shifted(k)) for k in offsets], shape
-        )
+        loads = [
+            self.build.load(element, number, start.shifted(k)) for k in offsets.ravel().tolist()
+        ]
+        return _array_of(loads, offsets.shape)
 
     def update(self, op: Instruction) -> tuple[Affine, Array, Array]:
         block = op.operands[1]
@@ -116,12 +128,25 @@ class _Scalars:
         if op.opcode in ELEMENTWISE:
             operands = [self.array(operand) for operand in op.operands]
             return self.map(op.opcode, op.array.element, operands, attributes_of(op))
-        rule = _RULES.get(op.opcode)
-        found = rule(self, op) if rule else None
-        if found is None:
-            points = [tuple(map(fixed, point)) for point in np.ndindex(op.shape)]
-            found = _array_of([self.elements.at(op, point) for point in points], op.shape)
-        return found
+        if op.opcode in ("reduce", "dot"):
+            return self.reduce(op) if op.opcode == "reduce" else self.dot(op)
+        if op.opcode == "get-tuple-element":
+            return self.arrays[op.operands[0]][op.attrs["index"]]
+        if op.opcode == "constant":
+            literal, element = op.attrs["literal"], op.array.element
+            return _array_of([self.build.constant(element, x) for x in literal.flat], op.shape)
+        if op.opcode == "dynamic-slice" and op.operands[0].opcode == "parameter":
+            start = self.elements.block_offset(op, (ZERO,) * len(op.shape))
+            return self._taken(
+                op.operands[0], _offsets(op.shape, op.operands[0].array.strides), start
+            )
+        if (routes := routes_of(op)) is not None:
+            found = np.empty(op.array.size, object)
+            for operand, places, offsets in routes:
+                found[places] = self._taken(op.operands[operand], offsets)
+            return found.reshape(op.shape)
+        points = [tuple(map(fixed, point)) for point in np.ndindex(op.shape)]
+        return _array_of([self.elements.at(op, point) for point in points], op.shape)
 
     def map(
         self, opcode: str, element: ElementType, operands: Sequence[Array], attrs: Any = ()
@@ -140,12 +165,12 @@ class _Scalars:
 
         def combined(total: Array | None, start: int, stop: int) -> Array:
             terms = [factor[..., start:stop] for factor in factors]
-            if len(terms) == 2 and total is not None and element in (F32, F64):
+            if len(terms) == 2 and total is not None and has_multiply_add(element):
                 return self.map("multiply-add", element, [*terms, total])
             term = self.map("multiply", element, terms) if len(terms) == 2 else terms[0]
             return term if total is None else self.map(opcode, element, [total, term])
 
-        lanes = width = VECTOR_BYTES // element.bytes
+        lanes = width = self.vector_bytes // element.bytes
         while lanes > 2 and (count < 2 * lanes or math.prod(shape) >= width):
             lanes //= 2
         total = np.full((*shape, 1), initial, object)
@@ -191,61 +216,9 @@ class _Scalars:
         right = np.expand_dims(right, tuple(range(len(batch), len(op.shape) - added)))
         return self.fold("add", self.build.constant(element, 0), np.broadcast_arrays(left, right))
 
-    def slice(self, op: Instruction) -> Array:
-        source, ranges = op.operands[0], op.attrs["slice"]
-        if source.opcode != "parameter":
-            return self.array(source)[tuple(slice(*each) for each in ranges)]
-        start = offset_of(source.array, tuple(fixed(each[0]) for each in ranges))
-        steps = zip(source.array.strides, ranges, strict=True)
-        return self._loads(source, start, op.shape, tuple(s * each[2] for s, each in steps))
-
-    def dynamic_slice(self, op: Instruction) -> Array | None:
-        source = op.operands[0]
-        if source.opcode != "parameter":
-            return None
-        start = self.elements.block_offset(op, (ZERO,) * len(op.shape))
-        return self._loads(source, start, op.shape, source.array.strides)
-
-    def dynamic_update_slice(self, op: Instruction) -> Array | None:
-        start, offsets, values = self.update(op)
-        if start.terms:
-            return None
-        result = self.array(op.operands[0]).copy(order="C")
-        result.flat[start.offset + offsets.ravel()] = values.ravel()
-        return result
-
-    def broadcast(self, op: Instruction) -> Array:
-        source, axes = self.array(op.operands[0]), op.attrs["dimensions"]
-        added = tuple(axis for axis in range(len(op.shape)) if axis not in axes)
-        return np.broadcast_to(np.expand_dims(source.transpose(np.argsort(axes)), added), op.shape)
-
-    def constant(self, op: Instruction) -> Array:
-        literal, element = op.attrs["literal"], op.array.element
-        return _array_of([self.build.constant(element, each) for each in literal.flat], op.shape)
-
 
 def _summed_last(array: Array, summed: Sequence[int], first: Sequence[int] = ()) -> Array:
     rest = [axis for axis in range(array.ndim) if axis not in summed and axis not in first]
     moved = array.transpose([*first, *rest, *summed])
     length = math.prod(array.shape[axis] for axis in summed)
     return moved.reshape((*moved.shape[: array.ndim - len(summed)], length))
-
-
-def _rearranged(change: Callable[[Instruction, list[Array]], Array]) -> Callable[..., Array]:
-    return lambda scalars, op: change(op, [scalars.array(operand) for operand in op.operands])
-
-
-_RULES: dict[str, Callable[[_Scalars, Instruction], Any]] = {
-    "constant": _Scalars.constant,
-    "broadcast": _Scalars.broadcast,
-    "slice": _Scalars.slice,
-    "dynamic-slice": _Scalars.dynamic_slice,
-    "dynamic-update-slice": _Scalars.dynamic_update_slice,
-    "reduce": _Scalars.reduce,
-    "dot": _Scalars.dot,
-    "get-tuple-element": lambda scalars, op: scalars.arrays[op.operands[0]][op.attrs["index"]],
-    "reshape": _rearranged(lambda op, xs: xs[0].reshape(op.shape)),
-    "transpose": _rearranged(lambda op, xs: xs[0].transpose(op.attrs["dimensions"])),
-    "reverse": _rearranged(lambda op, xs: np.flip(xs[0], op.attrs["dimensions"])),
-    "concatenate": _rearranged(lambda op, xs: np.concatenate(xs, op.attrs["dimensions"][0])),
-}

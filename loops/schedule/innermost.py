@@ -1,0 +1,83 @@
+"""Readies the loops that are left for LLVM's vectorizer: tiny ones go, and tails become vectors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slicewise.loops.rewrites import peel, unroll, vectorize
+from slicewise.loops.schedule.nest import Nest, is_regular
+from slicewise.loops.tree import (
+    Body,
+    Kind,
+    Loop,
+    Statement,
+    Trips,
+    expressions_in,
+    loops_in,
+    replaced,
+)
+from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
+from slicewise.passes.tuning import tuning
+
+
+def finish_innermost_loops(nest: Nest) -> None:
+    def finished(body: Body, runs: int) -> Body:
+        def change(loop: Statement) -> Body | None:
+            if not isinstance(loop, Loop):
+                return None
+            loop = replace(loop, body=finished(loop.body, runs * loop.count))
+            is_innermost = all(each.is_written_out for each in loops_in(loop.body))
+            if loop.kind is not Kind.SERIAL or loop.hints or loop.count <= 1 or not is_innermost:
+                return (loop,)
+            if runs > 1 and _is_tiny(loop):
+                return (unroll(loop),)
+            if any(each.kind is Kind.VECTOR for each in loops_in(loop.body)):
+                return (loop,)
+            loop, *tail = _with_a_tail(nest, loop, runs)
+            return (replace(loop, hints=(("interleave_count", _interleaving(nest, loop)),)), *tail)
+
+        return replaced(body, change)
+
+    nest.body = finished(nest.body, 1)
+
+
+def _is_tiny(loop: Loop) -> bool:
+    trips = loop.count * max((_copies(each) for each in loop.body), default=1)
+    is_short = loop.count < tuning().short_loop and trips < 2 * tuning().short_loop - 1
+    is_small = trips * len(expressions_in(loop.body)) <= tuning().unrolled_expressions
+    return is_short and is_small and loop.positions is not None
+
+
+def _copies(statement: Statement) -> int:
+    inner = max(map(_copies, statement.body), default=1)
+    if not isinstance(statement, Loop):
+        return inner
+    return inner * -(-statement.count // statement.lanes)
+
+
+def _with_a_tail(nest: Nest, loop: Loop, runs: int) -> tuple[Loop, ...]:
+    """LLVM would run the trips that fill no vector one by one."""
+    lanes, count = min(nest.lanes(loop.body), 16), loop.count
+    left = count % lanes
+    pays = count > lanes and left >= 2 and left * lanes * 8 >= count
+    is_plain = loop.trips is Trips.INDEPENDENT and not loop.start.terms and not loops_in(loop.body)
+    if not (pays and is_plain and runs * count >= tuning().tails_from):
+        return (loop,)
+    if not is_regular(loop.body, loop.variable):
+        return (loop,)
+    whole, tail = peel(nest.build, loop, [loop.variable.high + 1 - left])
+    return whole, vectorize(tail, lanes)
+
+
+def _interleaving(nest: Nest, loop: Loop) -> int:
+    """How many vectors one trip should work on."""
+    expressions = expressions_in(loop.body)
+    vectors, left = divmod(loop.count, nest.lanes(loop.body))
+    if loop.trips is Trips.COMBINED and len(expressions) < tuning().small_body:
+        # A reduction waits for its own last result unless it has several accumulators.
+        return 4 if vectors >= 16 else 2 if vectors >= 8 else 1
+    costs = [OPCODE_COSTS.get(each.op, 0) for each in expressions]
+    has_long_chain = max(costs) >= MATH_COST and sum(costs) <= tuning().interleaved_cost
+    # The processor cannot look far enough ahead to overlap two such trips itself.
+    is_long = vectors >= 32 or (vectors >= 8 and not left + vectors % 2)
+    return 2 if has_long_chain and is_long else 1

@@ -1,0 +1,79 @@
+"""Fits loops to their arrays: no division in an index, unit stride innermost, long inner loops."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from slicewise.loops.affine import Affine, Quotient, Variable
+from slicewise.loops.rewrites import can_merge, merge, split
+from slicewise.loops.schedule.nest import Nest
+from slicewise.loops.tree import Trips, accesses, expressions_in, indices_in, loops_in, stores
+from slicewise.passes.tuning import tuning
+
+
+def simplify_indices(nest: Nest) -> None:
+    while found := _division_to_remove(nest):
+        nest.apply(found[0], partial(split, nest.build, period=found[1]))
+    if nest.guard is None:
+        _put_unit_strides_innermost(nest)
+    while loop := next(filter(can_merge, loops_in(nest.body)), None):
+        nest.apply(loop.variable, partial(merge, nest.build))
+
+
+def _division_to_remove(nest: Nest) -> tuple[Variable, int] | None:
+    atoms = (atom for index in indices_in(nest.body) for atom in index.atoms())
+    for quotient in (each for each in atoms if isinstance(each, Quotient)):
+        for atom, factor in quotient.dividend.terms:
+            period, rest = divmod(quotient.divisor, abs(factor))
+            divides = not rest and 1 < period < atom.extent and atom.extent % period == 0
+            if divides and isinstance(atom, Variable):
+                return atom, period
+    return None
+
+
+def _offsets(nest: Nest) -> list[Affine]:
+    """Those of loads and stores. A scattered store costs more, so stores count twice."""
+    return [
+        offset
+        for store, _ in stores(nest.body)
+        for buffer, offset in (*accesses(store), *(write[:2] for write in store.writes))
+        if isinstance(buffer, int)
+    ]
+
+
+def best_innermost(nest: Nest, variables: list[Variable]) -> Variable:
+    """The last of those that have the fewest strided accesses, and are not short."""
+    offsets = _offsets(nest)
+
+    def drawbacks(variable: Variable) -> tuple[int, bool]:
+        strided = sum(abs(offset.factor_of(variable)) > 1 for offset in offsets)
+        return strided, variable.extent < tuning().short_loop
+
+    return min(reversed(variables), key=drawbacks)
+
+
+def _put_unit_strides_innermost(nest: Nest) -> None:
+    is_ordered = any(loop.trips is Trips.ORDERED for loop in nest.core[1])
+    for variables in (nest.kept, [] if is_ordered else nest.summed):
+        if len(variables) > 1 and (last := best_innermost(nest, variables)) is not variables[-1]:
+            nest.order([*(each for each in variables if each is not last), last])
+            nest.reasons.append("The loop with the fewest strided accesses is innermost.")
+
+
+def walk_in_strips(nest: Nest) -> None:
+    """Read a transposed array a few rows at a time, so that each line of cache is used whole."""
+    variables, strip = nest.kept, tuning().strip
+    if len(variables) < 2 or math.prod(v.extent for v in variables) < tuning().transposed_from:
+        return
+    *others, inner = variables
+    crossing = [each for each in _offsets(nest) if abs(each.factor_of(inner)) >= strip // 2]
+    partner = next((v for v in others for each in crossing if abs(each.factor_of(v)) == 1), None)
+    has_borders = any(each.op == "choose" for each in expressions_in(nest.body))
+    if partner is None or has_borders or inner.extent <= strip:
+        return
+    widths = (w for w in range(strip // 2, 2 * strip + 1, 2) if inner.extent % w == 0)
+    width = min(widths, key=lambda w: (w % strip != 0, w < strip, abs(w - strip)), default=strip)
+    others.remove(partner)
+    nest.order([*others, nest.tile(inner, width), partner, inner])
+    nest.reasons.append(f"A transposed array is read in strips of {width}, to use its lines whole.")

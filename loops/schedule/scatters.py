@@ -1,0 +1,68 @@
+"""Splits the innermost loop of a scatter in two.
+
+Updates may collide, so applying them is a scalar loop. Working out where they go and what they are
+is not, so that is done first, a block at a time, in a loop that LLVM can vectorize.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slicewise.hlo.types import S32, S64
+from slicewise.loops.affine import Affine
+from slicewise.loops.expressions import Expr, Expressions, always_evaluated, uses
+from slicewise.loops.rewrites import compute_at
+from slicewise.loops.schedule.nest import Nest
+from slicewise.loops.substitution import Substitution
+from slicewise.loops.tree import Loop, Scratch, Store, When, expressions_in
+from slicewise.passes.costs import OPCODE_COSTS
+from slicewise.passes.tuning import tuning
+
+
+def stage_updates(nest: Nest) -> None:
+    (store, loops), block = nest.core, tuning().staged_updates
+    if not loops or loops[-1].size < block // 2 or not isinstance(loops[-1].body[0], When):
+        return  # Along a window the target is contiguous, and the loop vectorizes as it is.
+    loop, guard, offset = loops[-1], loops[-1].body[0].condition, store.writes[0].offset
+    cost = sum(OPCODE_COSTS.get(expr.op, 0) for expr in expressions_in(loop.body))
+    if offset.factor_of(loop.variable) or cost < tuning().staged_from_cost:
+        return
+    place, guarded = _with_one_index(nest.build, guard, store, offset)
+    values = [place, *_independent_of_the_target(guarded.body[0], place)]
+
+    def staged(loop: Loop) -> Scratch:
+        scratch = compute_at(nest.build, replace(loop, body=(guarded,)), values, "staged")
+        filling, applying = scratch.body
+        assert isinstance(applying, Loop)
+        return replace(scratch, body=(filling, replace(applying, hints=(("unroll_count", 4),))))
+
+    nest.tile(loop.variable, block)
+    nest.apply(loop.variable, staged)
+    nest.reasons.append(f"Updates may collide, so {block} are worked out, then applied in order.")
+
+
+def _with_one_index(
+    build: Expressions, guard: Expr, store: Store, offset: Affine
+) -> tuple[Expr, When]:
+    """The update with its guard and its offset as one number, which is negative to skip it."""
+    element = S32 if offset.high < 1 << 31 else S64  # Narrow offsets make for twice the lanes.
+    # Where the guard fails the offset may overflow, but then it is not selected.
+    narrow = build.op("convert", element, build.integer(offset))
+    place = build.op("select", element, guard, narrow, build.constant(element, -1))
+    at = build.computed(build.widened(place), offset.high)
+    targets = {write.buffer for write in store.writes}
+    old = (each for each in store.expressions if each.op == "load" and each.data in targets)
+    moved = Substitution(build, exprs={e: build.load(e.element, e.data, at) for e in old})
+    writes = (each._replace(offset=at, value=moved.expr(each.value)) for each in store.writes)
+    holds = build.compare("GE", place, build.constant(element, 0))
+    return place, When(holds, (Store(tuple(writes)),))
+
+
+def _independent_of_the_target(store: object, place: Expr) -> list[Expr]:
+    """The largest expressions that do not depend on what the updates change."""
+    assert isinstance(store, Store)
+    targets = {write.buffer for write in store.writes}
+    late = [e for e in store.expressions if not uses(e).isdisjoint(targets)]
+    needed = [*(arg for each in late for arg in each.args), *(w.value for w in store.writes)]
+    early = always_evaluated(store.roots) - {*late, place}
+    return [each for each in dict.fromkeys(needed) if each in early and uses(each)]

@@ -1,0 +1,91 @@
+"""What the cost model chooses for a named width of vector, and that any legal schedule is right."""
+
+import pytest
+from support.kernels import built, nests, whole
+from support.programs import assert_same
+from support.schedules import VECTOR_BYTES, compiled, random_scheduler
+from support.stages import checked_stages
+
+import slicewise
+from slicewise.loops.affine import Quotient
+from slicewise.loops.tree import Kind, expressions_in, indices_in, loops_in
+from slicewise.verification import check_plan
+
+
+def scheduled(function, *arrays, **options):
+    module = built(function, *arrays)
+    with checked_stages():
+        executable = compiled(module, **options)
+    check_plan(executable)
+    assert_same(executable(*arrays), slicewise.interpret(module, *arrays))
+    return executable
+
+
+def padded(b, x):
+    zero = b.zeros((), "f32")
+    return b.op("pad", x, zero, padding=[(2, 1, 0)]) + b.concatenate([x[:5], x, x[:1]])[:303]
+
+
+def test_contiguous_axes_become_one_loop():
+    loops = loops_in(nests(scheduled(lambda b, x: x + 1, whole(64, 7, 3))))
+    assert [loop.size for loop in loops] == [1344]
+
+
+def test_a_reshape_of_a_transpose_needs_no_division():
+    body = nests(scheduled(lambda b, x: x.T.reshape((600,)) + 1, whole(20, 30)))
+    assert not any(isinstance(a, Quotient) for index in indices_in(body) for a in index.atoms())
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_innermost_loop_of_a_reduction_has_unit_stride(axis):
+    body = nests(scheduled(lambda b, x: x.sum(axis=axis), whole(40, 50)))
+    reading = [loop for loop in loops_in(body) if not loops_in(loop.body)]
+    loads = [
+        (e, loop)
+        for loop in reading
+        for e in expressions_in(loop.body)
+        if e.data == 0 and e.op == "load"
+    ]
+    assert loads and all(load.index.factor_of(loop.variable) == 1 for load, loop in loads)
+
+
+def test_the_pieces_of_a_padded_loop_have_no_tests():
+    executable = scheduled(padded, whole(300))
+    assert "Borders have loops of their own" in executable.loops
+    assert not any(each.op == "choose" for each in expressions_in(nests(executable)))
+
+
+@pytest.mark.parametrize("vector_bytes", VECTOR_BYTES)
+def test_a_dot_fills_the_vectors_of_its_target_and_says_why(vector_bytes):
+    executable = scheduled(
+        lambda b, x, y: x @ y, whole(50, 70), whole(70, 96), vector_bytes=vector_bytes
+    )
+    lanes = {loop.lanes for loop in loops_in(nests(executable)) if loop.kind is Kind.VECTOR}
+    assert lanes == {vector_bytes // 4}
+    assert f"<{vector_bytes // 4} x float>" in executable.llvm_ir
+    assert "sums stays in registers" in executable.loops
+
+
+def test_a_sum_of_prime_length_is_shared_among_threads():
+    executable = scheduled(lambda b, x: x.sum(), whole(1_000_003))
+    assert any(loop.kind is Kind.PARALLEL for loop in loops_in(nests(executable)))
+
+
+def test_a_tile_of_scratch_has_a_scope_of_its_own():
+    executable = scheduled(lambda b, x, y: x @ y.T, whole(50, 70), whole(40, 70))
+    assert "panel=f32" in executable.loops
+    assert any("panel" in line for line in executable.llvm_ir.splitlines() if line.startswith("!"))
+
+
+PROGRAMS = [
+    (lambda b, x, y: (x @ y.T) * 2 + 1, whole(13, 37), whole(21, 37)),
+    (lambda b, x: (x.sum(axis=1), x.max(axis=0)), whole(19, 45)),
+    (padded, whole(300)),
+    (lambda b, x: x.T + x, whole(23, 23)),
+]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_legal_schedule_gives_the_same_results(seed):
+    options = {"vector_bytes": VECTOR_BYTES[seed % 3], "checked": seed % 8 < 4}
+    scheduled(*PROGRAMS[seed % 4], scheduler=random_scheduler(seed), **options)
