@@ -45,15 +45,32 @@ def _two_factors(twice_biased: Term) -> tuple[Term, Term]:
     return power_of_two(half), power_of_two(twice_biased - half)
 
 
-def _limit(x: Term) -> float:
-    """As far as two factors reach. At minus this both are 0, so no denormal slows the CPU."""
-    return 2 * x.format.bias * LOG_2
+def _limits(x: Term, unit: float = LOG_2) -> tuple[float, float]:
+    """Where the result has become 0, and infinity. Between them both factors are normal numbers."""
+    return -(x.format.bias + x.format.mantissa + 2) * unit, 2 * x.format.bias * unit
 
 
-def _exp_within_limit(x: Term, halvings: int = 0) -> Term:
+def _within_limits(x: Term, unit: float = LOG_2) -> Term:
+    least, most = _limits(x, unit)
+    return x.at_most(most).at_least(least)
+
+
+def _last_product(first: Term, second: Term, x: Term, unit: float = LOG_2) -> Term:
+    """`first * second`, which is exp(x), without the slow path that an underflow sends a CPU down.
+
+    Adding the smallest normal number rounds to the denormals' steps, and its bits then come off.
+    """
+    exponent = 1 - x.format.bias
+    keeps_denormals = x.like(2.0 ** (exponent - 1)).apply("canonicalize") > 0  # LLVM folds this.
+    underflows = keeps_denormals & (x < (exponent - 2**-12) * unit)
+    lift = where(underflows, x.like(2.0**exponent), 0)
+    return (muladd(first, second, lift).bits() - lift.bits()).as_float()
+
+
+def _factors_of_exp(x: Term, halvings: int = 0) -> tuple[Term, Term]:
     k, biased = _nearest_power(x, 2 * x.format.bias - halvings)
     first, second = _two_factors(biased)
-    return muladd(_small_expm1(_remainder(x, k)), first, first) * second
+    return muladd(_small_expm1(_remainder(x, k)), first, first), second
 
 
 def _expm1_within_range(x: Term, halvings: int = 0) -> Term:
@@ -64,14 +81,13 @@ def _expm1_within_range(x: Term, halvings: int = 0) -> Term:
 
 
 def exp(x: Term) -> Term:
-    return _exp_within_limit(x.at_most(_limit(x)).at_least(-_limit(x)))
+    return _last_product(*_factors_of_exp(_within_limits(x)), x)
 
 
 def exp_of_sum(high: Term, low: Term) -> Term:
     """exp(high + low), with under half an ULP of error before the last rounding."""
-    limit = _limit(high)
-    low = where(abs(high) < limit, low, 0)
-    high = high.at_most(limit).at_least(-limit)
+    within = _within_limits(high)
+    high, low = within, where(within.equals(high), low, 0)
     k, biased = _nearest_power(high, 2 * high.format.bias)
     ln2_high, ln2_low = LN2[high.format.name]
     r_high, r_low = muladd(k, -ln2_high, high), muladd(k, -ln2_low, low)
@@ -79,17 +95,17 @@ def exp_of_sum(high: Term, low: Term) -> Term:
     head, error = ordered_sum(r.like(1), r_high)
     tail = muladd(r * r, precise_polynomial(r, EXP[r.format.name]), error + r_low)
     first, second = _two_factors(biased)
-    return muladd(tail, first, head * first) * second
+    return _last_product(muladd(tail, first, head * first), second, high)
 
 
 def exp2(x: Term) -> Term:
-    limit = 2 * x.format.bias
-    x = x.at_most(limit).at_least(-limit)
-    shifter = x.format.shifter + limit
+    x = _within_limits(x, unit=1)
+    shifter = x.format.shifter + 2 * x.format.bias
     shifted = x + shifter
     r = x - (shifted - shifter)
     first, second = _two_factors(shifted.bits())
-    return muladd(r * first, polynomial(r, EXP2[x.format.name]), first) * second
+    first = muladd(r * first, polynomial(r, EXP2[x.format.name]), first)
+    return _last_product(first, second, x, unit=1)
 
 
 def expm1(x: Term) -> Term:
@@ -100,7 +116,8 @@ def expm1(x: Term) -> Term:
 
 
 def logistic(x: Term) -> Term:
-    small = _exp_within_limit((-abs(x)).at_least(-_limit(x)))
+    negative = (-abs(x)).at_least(_limits(x)[0])
+    small = _last_product(*_factors_of_exp(negative), negative)
     return where(x < 0, small, 1) / (small + 1)
 
 
@@ -113,7 +130,8 @@ def sinh(x: Term) -> Term:
 
 
 def cosh(x: Term) -> Term:
-    half = _exp_within_limit(abs(x).at_most(_limit(x)), halvings=1)
+    first, second = _factors_of_exp(abs(x).at_most(_limits(x)[1]), halvings=1)
+    half = first * second
     return half + 0.25 / half
 
 

@@ -87,6 +87,18 @@ def test_special_values_are_as_in_c(opcode, element):
 
 
 @each_type
+@pytest.mark.parametrize("opcode", ["exponential", "exp2"])
+def test_an_exponential_reaches_the_denormals_with_no_operation_that_underflows(opcode, element):
+    info, results = np.finfo(element.dtype), []
+    powers = np.linspace(info.minexp - 2 * info.nmant, info.minexp - 0.001, 5000)
+    x = (powers * (1 if opcode == "exp2" else np.log(2))).astype(element.dtype)
+    function = compiled(opcode, element)[0]
+    with np.errstate(under="raise"):  # After a ufunc, NumPy reads the processor's flags.
+        np.frompyfunc(lambda _: results.append(function(x)), 1, 1)(0)
+    assert_as_in_c(opcode, results[0], [x])
+
+
+@each_type
 @each_function
 def test_a_loop_over_the_function_vectorizes_without_the_c_library(opcode, element):
     module = compiled(opcode, element).optimized

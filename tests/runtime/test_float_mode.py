@@ -116,3 +116,11 @@ def test_an_exported_function_sets_its_mode_too(tmp_path):
         (kept,) = run_exported(SHRINK, tmp_path / "keeps.o", [SMALL])
         assert thread_flushes()
     assert bits(kept) == {DENORMAL_BITS}
+
+
+@pytest.mark.parametrize("opcode", ["exponential", "logistic"])
+def test_an_exponential_that_underflows_is_flushed_too(opcode):
+    text = f"main {{ x = f32[1000] parameter(0) ROOT y = {opcode}(x) }}"
+    x = np.linspace(-100, -88, 1000, dtype=np.float32)
+    assert slicewise.compile(text)(x).view(np.int32).all()
+    assert not slicewise.compile(text, flush_denormals=True)(x).view(np.int32).any()
