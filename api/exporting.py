@@ -15,6 +15,7 @@ from slicewise.compiler import accepted_module
 from slicewise.hlo.errors import ArgumentError, Error, UnsupportedError
 from slicewise.hlo.ir import Module
 from slicewise.options import Options
+from slicewise.passes.tuning import tuned
 from slicewise.runtime import llvm
 from slicewise.runtime.forking import delaying_fork
 from slicewise.runtime.processors import named_target
@@ -70,7 +71,8 @@ def export(
             "cannot export a program with open shapes: compiling it for each call needs Python"
         )
     target = llvm.host_target() if cpu in (None, "native") else named_target(str(cpu))
-    lowered = lower(module, options, target, use_blas=False)
+    with tuned(longest_vector_sort=0):  # It is in NumPy.
+        lowered = lower(module, options, target, use_blas=False)
     interface = lowered.interface
     if interface.host_sites:
         site = interface.host_sites[0]

@@ -21,6 +21,8 @@ back to the services below. The result is 0, or the first status other than 0 fr
         The program then returns 1.
     void slicewise_blas_threads(ptr context, i64 wanted)
         From here on, BLAS and LAPACK may use the threads that this `BlasThreads` allows.
+    i32 slicewise_sort_s32(ptr keys, i64 count, ptr null), and slicewise_sort_s64
+        Sorts in place. These are NumPy's own functions, and an exported program never calls them.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ PARALLEL, POLL, HOST, VIOLATION = (
     f"slicewise_{service}" for service in ("parallel", "poll", "host", "violation")
 )
 BLAS_THREADS = "slicewise_blas_threads"
+NUMPY_SORTS = {"s32": "slicewise_sort_s32", "s64": "slicewise_sort_s64"}
 ARENA_ALIGNMENT = 64
 
 

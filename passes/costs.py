@@ -99,3 +99,8 @@ def updates_memory(op: Instruction) -> bool:
         return False
     is_static = all(start.opcode == "constant" for start in op.operands[2:])
     return op.array.size > (tuning().register_elements if is_static else tuning().selected_elements)
+
+
+def routine_tasks(count: int, work: int) -> int:
+    """How many tasks share a batch of `count` members, each of `work` operations."""
+    return min(count, tuning().routine_tasks) if count * work >= tuning().shared_routine_work else 1

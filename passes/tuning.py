@@ -20,10 +20,13 @@ class Tuning:
     looped_solve: int = 48  # and of one that is solved with.
     unrolled_matrix_elements: int = 100  # A smaller batch of matrices is not worth a loop.
     vector_batch: int = 16  # Matrices that it takes to fill vectors across the batch.
-    shared_library_work: int = 20_000  # In a batch of library calls that threads share,
-    library_tasks: int = 32  # as at most so many tasks, each with a workspace of its own.
+    shared_routine_work: int = 200_000  # In a batch of rows or matrices that threads share,
+    routine_tasks: int = 32  # as at most so many tasks, each with a workspace of its own.
+    library_slowness: int = 10  # On a small matrix, LAPACK takes as long as so many times its work.
     threaded_library_work: int = 1 << 26  # In one call that is left to the library's own threads,
     threaded_library_batch: int = 8  # unless there are so many calls.
+    shortest_vector_sort: int = 9  # A shorter row does not repay the call of NumPy's sort,
+    longest_vector_sort: int = 1 << 26  # and on a longer one Ctrl-C would wait too long for it.
     literal_scan_steps: int = 100  # A running total of no more steps stays in registers.
 
     # Simplifying.

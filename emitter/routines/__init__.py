@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from slicewise.emitter.code import Buffer, Code
-from slicewise.emitter.routines import factorizations, fft, library, scan, sort, topk
+from slicewise.emitter.routines import factorizations, fft, library, scan, sort, topk, vector_sort
 from slicewise.hlo.ir import Instruction
 
 Routine = Callable[[Code, Instruction, Sequence[Buffer], Sequence[Buffer]], None]
@@ -17,6 +17,8 @@ ROUTINES: dict[str, Routine] = {
     "scan": scan.scan,
     "running-sum": scan.running_sum,
     "sort": sort.sort,
+    "vector-sort": vector_sort.vector_sort,
+    "vector-order": vector_sort.vector_order,
     "topk": topk.topk,
     "fft": fft.fft,
     "cholesky": factorizations.cholesky,
@@ -37,7 +39,7 @@ def routine_work(instruction: Instruction) -> int:
             return first.size * len(instruction.attrs["to_apply"].instructions)
         case "topk" | "running-sum":
             return 4 * first.size
-        case "sort" | "fft":
+        case "sort" | "vector-sort" | "vector-order" | "fft":
             return 5 * first.size * first.shape[1].bit_length()
         case "gemm":
             return 2 * first.size * arrays[1].shape[1 if options["transpose_b"] else 2]

@@ -16,6 +16,7 @@ from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.routines.loops import (
     as_written,
     below,
+    each_member,
     intrinsic,
     minus_product,
     pick,
@@ -73,10 +74,10 @@ def cholesky(
     code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]
 ) -> None:
     """In place, on the upper triangle, with LAPACK's `info` and its state after a failure."""
-    factors, infos = results
-    batch, size, _ = factors.type.shape
+    batch, size, _ = results[0].type.shape
 
-    def factorize(member: ir.Value) -> None:
+    def factorize(code: Code, buffers: Sequence[Buffer], _: ir.Value, member: ir.Value) -> None:
+        factors, infos = buffers
         matrix = _Matrix(code, factors, member)
 
         def step(j: ir.Value, _: ir.Value) -> Values:
@@ -108,16 +109,16 @@ def cholesky(
         _, info = code.loop_while(lambda j, _: below(code, j, size), step, [index(0), INT32(0)])
         code.write(infos, member, info)
 
-    code.long_loop(0, batch, factorize, hints=as_written(code), work=size**3)
+    each_member(code, batch, size**3, results, factorize)
 
 
 def lu(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]) -> None:
     """In place, with partial pivoting, and with LAPACK's pivots and `info`."""
-    factors, pivots, infos = results
-    batch, height, width = factors.type.shape
+    batch, height, width = results[0].type.shape
     steps = min(height, width)
 
-    def factorize(member: ir.Value) -> None:
+    def factorize(code: Code, buffers: Sequence[Buffer], _: ir.Value, member: ir.Value) -> None:
+        factors, pivots, infos = buffers
         matrix = _Matrix(code, factors, member)
 
         def step(j: ir.Value, info: ir.Value) -> Values:
@@ -144,7 +145,7 @@ def lu(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequenc
         (info,) = code.loop(0, steps, step, [INT32(0)], hints=as_written(code))
         code.write(infos, member, info)
 
-    code.long_loop(0, batch, factorize, hints=as_written(code), work=height * width * steps)
+    each_member(code, batch, height * width * steps, results, factorize)
 
 
 def _pivot_row(matrix: _Matrix, j: ir.Value, height: int) -> ir.Value:
@@ -169,8 +170,8 @@ def triangular_solve(
     lanes = min(width, tuning().solve_bytes // results[0].type.element.bytes)
     first, stop, step = (0, size, 1) if options["lower"] else (size - 1, -1, -1)
 
-    def solve(member: ir.Value) -> None:
-        matrix, right, solution = (_Matrix(code, each, member) for each in (*operands, *results))
+    def solve(code: Code, buffers: Sequence[Buffer], _: ir.Value, member: ir.Value) -> None:
+        matrix, right, solution = (_Matrix(code, each, member) for each in buffers)
 
         def solve_columns(start: ir.Value) -> None:
             # A last block that does not fit overlaps the one before it, and repeats its results.
@@ -193,4 +194,4 @@ def triangular_solve(
 
         code.long_loop(0, width, solve_columns, (), lanes, as_written(code), work=size**2 * lanes)
 
-    code.long_loop(0, batch, solve, hints=as_written(code), work=size**2 * width)
+    each_member(code, batch, size**2 * width, [*operands, *results], solve)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,14 @@ from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.interface import BLAS_THREADS, BlasThreads
-from slicewise.emitter.routines.loops import as_written, intrinsic
+from slicewise.emitter.routines.loops import (
+    as_written,
+    divided,
+    each_member,
+    even_part,
+    intrinsic,
+    part_of,
+)
 from slicewise.emitter.values import BIT, BYTE, INT32, POINTER, VOID, constant, index
 from slicewise.hlo.errors import LimitError
 from slicewise.hlo.ir import Instruction
@@ -41,7 +47,7 @@ def library_call(
             place, position, step, start = argument
             buffer = buffers[position if place == "operand" else len(operands) + position]
             at = code.linear((task if place == "workspace" else member, step), start)
-            return _part(code, buffer, at, step - start)
+            return part_of(code, buffer, at, step - start)
 
         arguments = [resolve(each) for each in options["arguments"]]
         if not options["needs_finite"]:
@@ -54,13 +60,8 @@ def library_call(
             lambda: _refuse(code, arrays),
         )
 
-    def run(code: Code, buffers: Sequence[Buffer], task: ir.Value) -> None:
-        begin, end = _even_part(code, batch, tasks, task)
-        each = partial(call, code, buffers, task)
-        code.long_loop(begin, end, each, hints=as_written(code), work=options["work"])
-
     with _threads(code, BlasThreads.OF_THE_CALL if options["is_threaded"] else BlasThreads.ONE):
-        code.share(tasks, [*operands, *results], run)
+        each_member(code, batch, options["work"], [*operands, *results], call, tasks)
 
 
 def gemm(
@@ -84,11 +85,11 @@ def gemm(
     rounds = min(k, -(-work // tuning().product_call_work))
 
     def multiply(code: Code, buffers: Sequence[Buffer], number: ir.Value) -> None:
-        number, column_tile = _divided(code, number, across)
-        member, row_tile = _divided(code, number, down)
+        number, column_tile = divided(code, number, across)
+        member, row_tile = divided(code, number, down)
         rows, columns = (
-            _even_part(code, m, down, row_tile),
-            _even_part(code, n, across, column_tile),
+            even_part(code, m, down, row_tile),
+            even_part(code, n, across, column_tile),
         )
 
         def block(buffer: Buffer, *ranges: _Range, flipped: bool = False) -> tuple[Buffer, int]:
@@ -97,7 +98,7 @@ def gemm(
             last = code.linear((member, matrix), (row_end, width), column_end, -width - 1)
             code.observer.check(code, buffer, code.address(buffer, last), element.bytes)
             at = code.linear((member, matrix), (row, width), column)
-            return _part(code, buffer, at, 1), width
+            return part_of(code, buffer, at, 1), width
 
         def add_product(summed: _Range, kept: float) -> None:
             letters = ["T" if flipped else "N" for flipped in (flipped_b, flipped_a)]
@@ -111,7 +112,7 @@ def gemm(
 
         def further_round(number: ir.Value) -> None:
             code.poll()
-            add_product(_even_part(code, k, rounds, number), 1.0)
+            add_product(even_part(code, k, rounds, number), 1.0)
 
         add_product((0, k // rounds), 0.0)
         code.loop(1, rounds, further_round, hints=as_written(code))
@@ -135,27 +136,11 @@ def _tiles(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
     return down, across
 
 
-def _even_part(code: Code, size: int, parts: int, number: ir.Value) -> _Range:
-    if parts == 1:
-        return 0, size
-    begin, end = (code.linear((number, size), extra) for extra in (0, size))
-    return code.udiv(begin, index(parts)), code.udiv(end, index(parts))
-
-
-def _divided(code: Code, number: ir.Value, divisor: int) -> tuple[ir.Value, ir.Value]:
-    return code.udiv(number, index(divisor)), code.urem(number, index(divisor))
-
-
 @contextmanager
 def _threads(code: Code, wanted: BlasThreads) -> Iterator[None]:
     code.observer.service(BLAS_THREADS, VOID, index(int(wanted)))
     yield
     code.observer.service(BLAS_THREADS, VOID, index(int(BlasThreads.UNTOUCHED)))
-
-
-def _part(code: Code, buffer: Buffer, start: ir.Value, size: int) -> Buffer:
-    type_ = ArrayType(buffer.type.element, (size,))
-    return replace(buffer, base=code.address(buffer, start), offset=0, type=type_)
 
 
 def _call(code: Code, symbol: str, element: ElementType, arguments: Sequence[Any]) -> None:

@@ -1,17 +1,70 @@
-"""What the routines share: index arithmetic, selects without branches, and loops kept small."""
+"""What the routines share: batches on threads, selects without branches, and loops kept small."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
 from llvmlite import ir
 
-from slicewise.emitter.code import Code, Offset
+from slicewise.emitter.code import Buffer, Code, Offset
 from slicewise.emitter.hints import loop_hints
 from slicewise.emitter.values import index
+from slicewise.hlo.types import ArrayType
+from slicewise.passes.costs import routine_tasks
+
+Member = Callable[[Code, Sequence[Buffer], ir.Value, ir.Value], None]
 
 
 def as_written(code: Code) -> ir.MDValue:
     """Hints for a loop that unrolling or vectorizing would only make slower to compile."""
     return loop_hints(code.module, unroll_disable=None, isvectorized=1)
+
+
+def each_member(
+    code: Code,
+    count: int,
+    work: int,
+    buffers: Sequence[Buffer],
+    body: Member,
+    tasks: int | None = None,
+) -> None:
+    """Run `body(code, buffers, task, member)` for a batch, on threads if it is work enough.
+
+    The body may use only what it is given. A routine with a workspace for each task says how many.
+    """
+    parts = tasks or routine_tasks(count, work)
+
+    def run(code: Code, buffers: Sequence[Buffer], task: ir.Value) -> None:
+        begin, end = even_part(code, count, parts, task)
+        each = partial(body, code, buffers, task)
+        code.long_loop(begin, end, each, hints=as_written(code), work=work)
+
+    code.share(parts, buffers, run)
+
+
+def even_part(code: Code, size: int, parts: int, number: ir.Value) -> tuple[Offset, Offset]:
+    if parts == 1:
+        return 0, size
+    begin, end = (code.linear((number, size), extra) for extra in (0, size))
+    return code.udiv(begin, index(parts)), code.udiv(end, index(parts))
+
+
+def divided(code: Code, number: ir.Value, divisor: int) -> tuple[ir.Value, ir.Value]:
+    return code.udiv(number, index(divisor)), code.urem(number, index(divisor))
+
+
+def part_of(code: Code, buffer: Buffer, start: Offset, size: int) -> Buffer:
+    type_ = ArrayType(buffer.type.element, (size,))
+    return replace(buffer, base=code.address(buffer, start), offset=0, type=type_)
+
+
+def row_of(code: Code, buffer: Buffer, row: ir.Value) -> Buffer:
+    """One member along the first axis, as a flat array."""
+    size = math.prod(buffer.type.shape[1:])
+    return part_of(code, buffer, code.linear((row, size)), size)
 
 
 def pick(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:

@@ -1,4 +1,4 @@
-"""A stable merge sort with no branch that depends on the data.
+"""A stable merge sort for any comparator, with no branch that depends on the data.
 
 Runs of four come from a network; each later pass merges neighbouring runs from one half of the
 scratch space into the other. Decisions select positions, never values, so they are conditional
@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from slicewise.emitter.apply import apply_computation
 from slicewise.emitter.code import Buffer, Code, Offset, Values
-from slicewise.emitter.routines.loops import as_written, below, pick
+from slicewise.emitter.routines.loops import as_written, below, each_member, pick, row_of
 from slicewise.emitter.values import INDEX, index
 from slicewise.hlo.ir import Computation, Instruction
 
@@ -29,23 +29,27 @@ Loop = Callable[..., Values]  # `Code.loop`, or one that polls.
 def sort(
     code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]
 ) -> None:
-    """Arrays of [rows, length], keys first, to the sorted arrays and a [2, length] scratch each."""
-    rows, length = operands[0].type.shape
-    outputs, scratch = results[: len(operands)], results[len(operands) :]
+    """Arrays of [rows, length], keys first, to the sorted arrays and a scratch array for each.
+
+    That is [tasks, 2, length].
+    """
+    (rows, length), count = operands[0].type.shape, len(operands)
     comparator = op.attrs["to_apply"]
 
-    def sort_row(row: ir.Value) -> None:
-        start = code.linear((row, length))
+    def sort_row(code: Code, buffers: Sequence[Buffer], task: ir.Value, row: ir.Value) -> None:
+        inputs = [row_of(code, each, row) for each in buffers[:count]]
+        outputs = [row_of(code, each, row) for each in buffers[count : 2 * count]]
+        scratch = [row_of(code, each, task) for each in buffers[2 * count :]]
         if length <= RUN:
-            _Mover(code, comparator, operands, outputs).network(start, start, length)
+            _Mover(code, comparator, inputs, outputs).network(0, length)
             return
-        _Mover(code, comparator, operands, scratch).first_runs(start, length)
+        _Mover(code, comparator, inputs, scratch).first_runs(length)
         half = _Mover(code, comparator, scratch, scratch).merge_all(length)
         for output, source in zip(outputs, scratch, strict=True):
-            code.copy(output, start, source, half, length)
+            code.copy(output, 0, source, half, length)
 
-    work = STEP_WORK * length * length.bit_length()
-    code.long_loop(0, rows, sort_row, hints=as_written(code), work=work)
+    tasks = results[-1].type.shape[0]
+    each_member(code, rows, op.attrs["options"]["work"], [*operands, *results], sort_row, tasks)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class _Mover:
         for target, source in zip(self.targets, self.sources, strict=True):
             self.code.write(target, to, self.code.read(source, at))
 
-    def network(self, to: Offset, start: Offset, count: int) -> None:
+    def network(self, start: Offset, count: int) -> None:
         """Odd-even transposition, which is stable because it only exchanges neighbours."""
         code = self.code
         order = [code.linear(start, offset) for offset in range(count)]
@@ -76,16 +80,13 @@ class _Mover:
                 exchange = self.precedes(b, a)
                 order[left : left + 2] = pick(code, exchange, b, a), pick(code, exchange, a, b)
         for offset, at in enumerate(order):
-            self.move(code.linear(to, offset), at)
+            self.move(code.linear(start, offset), at)
 
-    def first_runs(self, start: ir.Value, length: int) -> None:
+    def first_runs(self, length: int) -> None:
         code, whole = self.code, length - length % RUN
-
-        def run(at: ir.Value) -> None:
-            self.network(at, code.linear(start, at), RUN)
-
+        run = partial(self.network, count=RUN)
         code.long_loop(0, whole, run, step=RUN, hints=as_written(code), work=RUN * STEP_WORK)
-        self.network(whole, code.linear(start, whole), length - whole)
+        self.network(whole, length - whole)
 
     def merge_all(self, length: int) -> ir.Value:
         """Merge the first runs into one, and return where it starts."""

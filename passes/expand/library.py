@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from slicewise.hlo.errors import LimitError
 from slicewise.hlo.types import C64, C128, F32, F64, ArrayType, ElementType
+from slicewise.passes.costs import routine_tasks
 from slicewise.passes.expand.arrays import Array
 from slicewise.passes.tuning import tuning
 
@@ -60,8 +61,7 @@ def call(name: str, *arguments: Argument, needs_finite: bool = False) -> list[Ar
     passes = min(first.shape[1:]) if first.rank == 3 else 4
     work = CALL_WORK + passes * max(math.prod(each.shape[1:]) for each in arrays)
     is_threaded = work >= tuning().threaded_library_work and batch < tuning().threaded_library_batch
-    is_shared = batch * work >= tuning().shared_library_work and not is_threaded
-    tasks = min(batch, tuning().library_tasks) if is_shared else 1
+    tasks = 1 if is_threaded else routine_tasks(batch, work * tuning().library_slowness)
     operands: list[Array] = []
     results: list[ArrayType] = []
     in_place, returned, described = [], [], []

@@ -10,12 +10,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from slicewise.emitter.interface import NUMPY_SORTS
 from slicewise.hlo.errors import UnsupportedError
+from slicewise.hlo.types import ELEMENT_TYPES
 from slicewise.runtime.capsules import capsule_pointer
 from slicewise.runtime.native import records
 
 # Positions in NumPy's table of C functions, which are the same for one version of its ABI.
 _NUMPY_ABI, _ABI_VERSION, _DEFAULT_HANDLER = 0x02000000, 0, 306
+_FUNCTIONS_OF_DTYPE, _QUICKSORT = 365, 33  # The second is a position among those functions.
 _NUMPY_FUNCTIONS = {
     "PyArray_NewFromDescr": 94,
     "PyArray_EquivTypes": 182,
@@ -37,6 +40,15 @@ def numpy_functions() -> dict[str, int]:
     return {name: _numpy_entry(position) for name, position in _NUMPY_FUNCTIONS.items()}
 
 
+def numpy_sorts() -> dict[str, int]:
+    return {symbol: _sort_of(ELEMENT_TYPES[name].dtype) for name, symbol in NUMPY_SORTS.items()}
+
+
+def _sort_of(dtype: np.dtype) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object)
+    return signature(_numpy_entry(_FUNCTIONS_OF_DTYPE))(dtype)[_QUICKSORT]
+
+
 def _assumptions() -> Iterator[tuple[str, bool]]:
     """In an order in which no pointer is followed until it is known to be one."""
     yield "objects", sys.implementation.name == "cpython" and sys.maxsize == 2**63 - 1
@@ -52,6 +64,7 @@ def _assumptions() -> Iterator[tuple[str, bool]]:
     capsule = ctypes.py_object.from_address(_numpy_entry(_DEFAULT_HANDLER)).value
     handler = records.PyDataMemHandler.from_address(capsule_pointer(capsule))
     yield "layout of an allocator", (handler.name, handler.version) == (b"default_allocator", b"\1")
+    yield "functions that sort", all(numpy_sorts().values())
 
 
 def _numpy_entry(position: int) -> int:

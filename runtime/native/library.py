@@ -16,7 +16,7 @@ from slicewise.runtime.float_mode import SWAP, float_modes
 from slicewise.runtime.forking import delaying_fork
 from slicewise.runtime.native import blas_threads, entry, memory, services, stacks
 from slicewise.runtime.native.assembler import assemble
-from slicewise.runtime.native.layouts import confirm_layouts, numpy_functions
+from slicewise.runtime.native.layouts import confirm_layouts, numpy_functions, numpy_sorts
 from slicewise.runtime.native.records import Process, PyDataMemHandler, PyMethodDef
 
 _DEFINITIONS: tuple[Callable[..., None], ...] = (
@@ -52,7 +52,7 @@ class Library:
             raise OSError(status, "slicewise cannot create a key for thread-local data")
         self.services = {
             name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION, BLAS_THREADS)
-        }
+        } | numpy_sorts()
         self.give_block = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(self["give_block"])
         self._methods = {
             name: PyMethodDef(b"executable", self[name], _FASTCALL_WITH_KEYWORDS)

@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from support.exported import run_exported
 from support.installed import needs_cc
 
 from slicewise.exporting import export
@@ -132,3 +133,10 @@ def test_without_a_c_compiler_an_object_file_is_suggested(tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Error, match=r"needs a C compiler.*add\.o"):
         export(ADD, tmp_path / "add")
+
+
+def test_an_exported_sort_needs_nothing_of_numpy(tmp_path):
+    text = """less { a = s32[] parameter(0) b = s32[] parameter(1) ROOT r = compare(a, b), direction=LT }
+    ENTRY main { x = s32[500] parameter(0) ROOT y = sort(x), dimensions={0}, to_apply=less }"""
+    x = np.random.default_rng(0).integers(0, 99, 500, np.int32)
+    np.testing.assert_array_equal(run_exported(text, tmp_path / "model.o", [x]), [np.sort(x)])

@@ -57,7 +57,7 @@ def test_one_matrix_gets_the_threads_that_are_allowed_and_worth_it(
 
 
 def test_a_batch_is_shared_among_the_threads_of_the_call(openmp, calls, blas_threads):
-    with tuned(library_tasks=4):
+    with tuned(routine_tasks=4):
         factorize((7, 40, 40), threads=2)
     assert len(calls) == 7 and len(set(calls)) == 2
     assert {count for _, count in calls} == {1}

@@ -96,7 +96,7 @@ def test_a_kernel_that_would_take_minutes_stops_and_nothing_after_it_runs(thread
 
 
 ROUTINES = {
-    "sort": lambda jax, x: jax.numpy.sort(x),
+    "merge sort": lambda jax, x: jax.numpy.lexsort((x, -x)),
     "sorts": lambda jax, x: jax.numpy.sort(x.reshape(-1, 30)),
     "scan": lambda jax, x: jax.lax.cummax(x, reverse=True),
     "scans": lambda jax, x: jax.lax.cummax(x.reshape(-1, 10), axis=0),

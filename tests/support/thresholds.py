@@ -5,6 +5,8 @@ from slicewise.passes.tuning import tuned
 _EAGER = {
     "parallel_work_in_a_loop": 1,
     "parallel_work_once": 1,
+    "shared_routine_work": 1,
+    "shortest_vector_sort": 2,
     "task_work": 1,
     "task_trips": 16,
     "inline_weight_in_a_loop": 100,
@@ -29,6 +31,7 @@ _CRAMPED = {
     "unrolled_loop_ops": 0,
     "speculated_cost": -1,
     "blas_from": 1,
+    "longest_vector_sort": 0,
     "peeled_growth": 0,
     "peeled_expressions": 0,
     "scratch_bytes": 256,
