@@ -28,7 +28,7 @@ from slicewise.runtime.llvm import host_target
 
 MAX_BYTES = 512 << 20
 MAX_ENTRIES = 4096
-_PACKAGES = ("hlo", "analysis", "passes", "buffers", "emitter", "runtime")
+_PACKAGES = ("hlo", "analysis", "passes", "loops", "buffers", "emitter", "runtime")
 # The user names the folder, so it may hold files that are not ours to delete.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.slicewise(\.[0-9a-f]{16})?")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
