@@ -76,7 +76,8 @@ def _frugal_order(
 
     def takes_memory(op: Instruction) -> bool:
         taken = sum(cell.array.bytes for cell in cells[op] if cell not in live)
-        return taken > sum(cell.array.bytes for cell in cells[op] if uses_left[cell] == 1)
+        # Each remaining user of a cell does its share towards freeing it.
+        return taken > sum(cell.array.bytes / uses_left[cell] for cell in cells[op] if cell in live)
 
     order = []
     for op in list_schedule({op: needs[op] for op in _depth_first(ops, needs)}, takes_memory):
@@ -89,6 +90,10 @@ def _frugal_order(
 def _depth_first(
     ops: Sequence[Instruction], needs: Mapping[Instruction, Sequence[Instruction]]
 ) -> list[Instruction]:
+    """Each op right after what it needs. The longest chain goes first, so short ones wait least."""
+    depth: dict[Instruction, int] = {}
+    for op in ops:
+        depth[op] = 1 + max(map(depth.__getitem__, needs[op]), default=0)
     needed = {each for op in ops for each in needs[op]}
     placed: dict[Instruction, None] = {}
     pending = [(op, False) for op in reversed(ops) if op not in needed]
@@ -97,5 +102,6 @@ def _depth_first(
         if is_ready:
             placed[op] = None
         elif op not in placed:
-            pending += [(op, True), *((each, False) for each in reversed(needs[op]))]
+            deepest_last = sorted(reversed(needs[op]), key=depth.__getitem__)
+            pending += [(op, True), *((each, False) for each in deepest_last)]
     return list(placed)

@@ -25,6 +25,7 @@ from slicewise.passes.expand import expand
 from slicewise.passes.flat import is_scalar_arithmetic
 from slicewise.passes.graph import Graph, Values
 from slicewise.passes.names import Names, leaf_name
+from slicewise.passes.tuning import tuning
 
 Tree = Any  # An instruction, None for a token, or a tuple of trees.
 
@@ -171,6 +172,16 @@ class _Flattener:
         arms = [partial(run, *pair) for pair in zip(op.called, operands[1:], strict=True)]
         return _tree(op.type, iter(self.graph.branch(operands[0], arms)))
 
+    def barrier(self, op: Instruction, operands: list[Tree]) -> Tree:
+        """One for each large array. Computing a small one twice would save no memory."""
+        guarded = (
+            self.graph.op("opt-barrier", value)
+            if isinstance(value.type, ArrayType) and value.type.size > tuning().register_elements
+            else value
+            for value in _flat(operands[0])
+        )
+        return _tree(op.type, guarded)
+
     def variable(self, op: Instruction, _: list[Tree]) -> Tree:
         key = (op.attrs["container"], op.attrs["name"], op.attrs.get("device") or "")
         if key not in self.variables:
@@ -224,6 +235,7 @@ _RULES: dict[str, Callable[[_Flattener, Instruction, list[Tree]], Tree]] = {
     "get-tuple-element": lambda _, op, operands: operands[0][op.attrs["index"]],
     "after-all": lambda _, op, operands: None,
     **dict.fromkeys(IDENTITIES, _first_operand),
+    "opt-barrier": _Flattener.barrier,
     **dict.fromkeys(CALLS, _inlined),
     "while": _Flattener.loop,
     "conditional": _Flattener.conditional,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from slicewise.hlo.ir import Module
 from slicewise.hlo.ops import CONTROL_FLOW
 from slicewise.passes.names import Names
+from slicewise.passes.simplify.barriers import remove_barriers
 from slicewise.passes.simplify.control_flow import Replay
 
 __all__ = ["simplify"]
@@ -16,4 +17,4 @@ def simplify(module: Module, names: Names, use_blas: bool = True) -> Module:
     if any(op.opcode in CONTROL_FLOW for op in module.entry.instructions):
         # Sizes of bodies, trip counts and dead slots are only plain after a first round.
         module = Replay(module, names, unroll=True, use_blas=use_blas).run()
-    return module
+    return remove_barriers(module, names)

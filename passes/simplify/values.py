@@ -14,11 +14,11 @@ from slicewise.hlo.ops import ASSOCIATIVE, ELEMENTWISE, GENERATORS, REARRANGING
 from slicewise.hlo.types import ArrayType, Type
 from slicewise.passes.graph import Graph, Scope, Values
 from slicewise.passes.names import Names
-from slicewise.passes.simplify import elementwise, indexing, shapes, sums
+from slicewise.passes.simplify import barriers, elementwise, indexing, shapes, sums
 from slicewise.passes.simplify.literals import is_uniform, literal_of
 from slicewise.passes.tuning import tuning
 
-_RULES = elementwise.RULES | shapes.RULES | indexing.RULES | sums.RULES
+_RULES = barriers.RULES | elementwise.RULES | shapes.RULES | indexing.RULES | sums.RULES
 _NEVER_FOLDED = GENERATORS | {"routine", "get-tuple-element", "view-ref"}
 
 
