@@ -24,7 +24,7 @@ ARRAY = ArrayType(F32, (4,))
 REF = RefType(ARRAY)
 
 
-class Block:
+class OpList:
     def __init__(self) -> None:
         self.ops: list[Instruction] = []
 
@@ -47,7 +47,7 @@ class Block:
     def rotate(self, references: list[Instruction]) -> list[Instruction]:
         """A loop that writes each reference from the one before, and shifts them by one."""
         state = self.op("tuple", *references)
-        test, body = Block(), Block()
+        test, body = OpList(), OpList()
         test.parameters([state.type]), test.flag()
         carried = body.unpack(body.parameters([state.type])[0], len(references))
         shifted = [*carried[1:], carried[0]]
@@ -61,41 +61,41 @@ class Block:
         return Computation("block", self.ops, self.ops[-1])
 
 
-def cells(block: Block, count: int) -> list[Instruction]:
+def cells(block: OpList, count: int) -> list[Instruction]:
     value = block.op("iota", type=ARRAY, iota_dimension=0)
     return [block.op("new-ref", value) for _ in range(count)]
 
 
-def arithmetic(block: Block, size: int) -> None:
+def arithmetic(block: OpList, size: int) -> None:
     [value] = block.parameters([ARRAY])
     for _ in range(size):
         value = block.op("add", value, value)
 
 
-def many_cells(block: Block, size: int) -> None:
+def many_cells(block: OpList, size: int) -> None:
     references = cells(block, size // 3)
     for number, target in enumerate(references):
         block.move(references[number // 2], target)
 
 
-def many_parameters(block: Block, size: int) -> None:
+def many_parameters(block: OpList, size: int) -> None:
     references = block.parameters([REF] * (size // 3))
     for number, target in enumerate(references):
         block.move(references[number // 2], target)
 
 
-def chain_of_loops(block: Block, size: int) -> None:
+def chain_of_loops(block: OpList, size: int) -> None:
     references = cells(block, 3)
     for _ in range(size // 18):
         references = block.rotate(references)
 
 
-def one_wide_loop(block: Block, size: int) -> None:
+def one_wide_loop(block: OpList, size: int) -> None:
     block.rotate(cells(block, size // 5))
 
 
-def shared_function(block: Block, size: int) -> None:
-    callee = Block()
+def shared_function(block: OpList, size: int) -> None:
+    callee = OpList()
     source, target = callee.parameters([REF, REF])
     for _ in range(size // 4):
         callee.move(source, target)
@@ -105,7 +105,7 @@ def shared_function(block: Block, size: int) -> None:
         block.op("call", references[number // 2], each, to_apply=function)
 
 
-def unknown_effects(block: Block, size: int) -> None:
+def unknown_effects(block: OpList, size: int) -> None:
     unknown = block.op("external", type=REF, target="source")
     for number, reference in enumerate(cells(block, size // 3)):
         block.move(unknown, reference)
@@ -146,8 +146,8 @@ SHAPES = (
 ANALYSES = (resource_aliasing, side_effects, alias_database)
 
 
-def build(shape: Callable[[Block, int], None], size: int) -> Module:
-    block = Block()
+def build(shape: Callable[[OpList, int], None], size: int) -> Module:
+    block = OpList()
     shape(block, size)
     return Module(shape.__name__, block.finish())
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from slicewise.analysis.resources import ResourceAliases
 from slicewise.buffers.lifetimes import Lifetimes, find_lifetimes
 from slicewise.buffers.packing import lower_bound, pack
-from slicewise.buffers.program import Program, base_of, is_small, moves_of
+from slicewise.buffers.program import BufferProgram, base_of, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Instruction
@@ -25,7 +25,7 @@ ALIGNMENT = 64
 class Assignment:
     """The memory plan: a program over references, and where each of its cells is."""
 
-    program: Program
+    program: BufferProgram
     aliases: ResourceAliases
     lifetimes: Lifetimes
     arena: Allocation
@@ -119,7 +119,7 @@ def byte_offset(reference: Instruction) -> int:
     return offset
 
 
-def assign(program: Program, aliases: ResourceAliases) -> Assignment:
+def assign(program: BufferProgram, aliases: ResourceAliases) -> Assignment:
     lifetimes = find_lifetimes(program, aliases)
     places = _parameter_places(program)
     constants: dict[int, Slice] = {}
@@ -150,7 +150,7 @@ def _whole(name: str, cell: Instruction) -> Slice:
     return Slice(Allocation(name, cell.array.bytes), 0, cell.array.bytes)
 
 
-def _parameter_places(program: Program) -> dict[Instruction, Slice]:
+def _parameter_places(program: BufferProgram) -> dict[Instruction, Slice]:
     """Parameters that may overlap have one slice, as large as the largest."""
     by_tag = defaultdict(list)
     for parameter in program.roles:
@@ -164,7 +164,7 @@ def _parameter_places(program: Program) -> dict[Instruction, Slice]:
 
 
 def _in_results(
-    program: Program,
+    program: BufferProgram,
     lifetimes: Lifetimes,
     places: dict[Instruction, Slice],
     temporaries: list[Instruction],

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from slicewise.buffers.lineage import donations, sources_of
-from slicewise.buffers.program import Program, Role, allocate, copy, view
+from slicewise.buffers.program import BufferProgram, Role, allocate, copy, view
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import ArrayType, RefType, TupleType
 from slicewise.loops.kernels import LoopProgram
@@ -30,8 +30,8 @@ Refs = Sequence[Instruction]
 
 def bufferize(
     module: Module, loops: LoopProgram, names: Names, donate: bool, references_may_overlap: bool
-) -> Program:
-    program = Program(module, names, {}, loops, {})
+) -> BufferProgram:
+    program = BufferProgram(module, names, {}, loops, {})
     entry = module.entry
     builder = _Builder(program)
     donated = donations(module) if donate else {}
@@ -70,7 +70,7 @@ def _tag(roles: dict[Instruction, Role], references_may_overlap: bool) -> None:
 class _Builder:
     """Translates one computation."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: BufferProgram) -> None:
         self.program, self.fresh = program, program.names.fresh
         self.instructions: list[Instruction] = []
         self.refs: dict[Instruction, Instruction] = {}
@@ -221,7 +221,7 @@ class _Builder:
         after = [step.refs[value] for value in outputs(body)]
         returned = [own[k] if is_array[k] else after[k] for k in range(len(own))]
         reason = f"the next state of {op.name} cannot be computed where it belongs"
-        attrs = {
+        attrs = op.attrs | {
             "condition": Computation(condition.name, test.instructions, verdict),
             "body": step.finish(
                 body.name, [own[k] for k in homed], [after[k] for k in homed], returned, reason

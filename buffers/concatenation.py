@@ -11,14 +11,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from slicewise.analysis.alias_db import AliasDb
-from slicewise.buffers.program import Program, accessed, base_of, copy, is_small, make_a_view, view
+from slicewise.buffers.program import (
+    BufferProgram,
+    accessed,
+    base_of,
+    copy,
+    is_small,
+    make_a_view,
+    view,
+)
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import outputs
 
 Users = Mapping[Instruction | None, Sequence[Instruction]]  # For the op that makes each cell.
 
 
-def place_parts(program: Program) -> None:
+def place_parts(program: BufferProgram) -> None:
     found = [
         (computation, joins)
         for computation in program.structure()
@@ -57,7 +65,7 @@ def _users(database: AliasDb, computation: Computation) -> Users:
 
 
 def _movable(
-    program: Program,
+    program: BufferProgram,
     database: AliasDb,
     users: Users,
     launch: Instruction,
@@ -86,7 +94,7 @@ def _movable(
 
 
 def _rewrite(
-    program: Program,
+    program: BufferProgram,
     computation: Computation,
     launch: Instruction,
     parts: Sequence[Instruction],

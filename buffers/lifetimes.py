@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from slicewise.analysis.alias_db import AliasDb
 from slicewise.analysis.resources import ResourceAliases
-from slicewise.buffers.program import Program, accessed
+from slicewise.buffers.program import BufferProgram, accessed
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.costs import KernelKind
@@ -28,7 +28,7 @@ class Lifetimes:
     end: int = 0
 
 
-def find_lifetimes(program: Program, aliases: ResourceAliases) -> Lifetimes:
+def find_lifetimes(program: BufferProgram, aliases: ResourceAliases) -> Lifetimes:
     survey = _Survey(program, aliases)
     survey.visit(program.module.entry, ())
     found = survey.found
@@ -62,7 +62,7 @@ def _refuse(cell: Instruction, loop: Instruction, because: str = "") -> NoReturn
 
 
 class _Survey:
-    def __init__(self, program: Program, aliases: ResourceAliases) -> None:
+    def __init__(self, program: BufferProgram, aliases: ResourceAliases) -> None:
         self.program, self.aliases, self.found = program, aliases, Lifetimes()
         self.loops_around: dict[Instruction, tuple[Instruction, ...]] = {}
         # A cell that is used inside a loop but made outside it has to last for all of its trips.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from slicewise.buffers.program import Move, Program, base_of, copy, is_small, moves_of
+from slicewise.buffers.program import BufferProgram, Move, base_of, copy, is_small, moves_of
 from slicewise.hlo.ir import Instruction
 
 
-def order_copies(program: Program) -> None:
+def order_copies(program: BufferProgram) -> None:
     """Afterwards, a copy with several targets has small arrays, or cells that exchange places.
 
     Either goes through registers, the second a few bytes of each cell at a time.
@@ -22,7 +22,7 @@ def order_copies(program: Program) -> None:
         ]
 
 
-def _in_turn(program: Program, op: Instruction) -> list[Instruction]:
+def _in_turn(program: BufferProgram, op: Instruction) -> list[Instruction]:
     moves, reason, fresh = moves_of(op), op.attrs["reason"], program.names.fresh
     if len(moves) == 1 or op.attrs.get("is_exchange"):
         return [op]
@@ -41,7 +41,7 @@ def _free(moves: Sequence[Move]) -> dict[Move, None]:
     return dict.fromkeys(move for move in moves if base_of(move[0]) not in read)
 
 
-def exchanges(program: Program, moves: Sequence[Move], reason: str) -> list[Instruction]:
+def exchanges(program: BufferProgram, moves: Sequence[Move], reason: str) -> list[Instruction]:
     """Copies among whole cells, where a source may be a target: one op for each size."""
     by_size = defaultdict(list)
     for move in moves:

@@ -30,7 +30,7 @@ class Role(NamedTuple):
 
 
 @dataclass
-class Program:
+class BufferProgram:
     module: Module
     names: Names
     roles: dict[Instruction, Role]

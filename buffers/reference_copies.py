@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 
 from slicewise.analysis.alias_db import AliasDb
-from slicewise.buffers.program import Program, accessed, base_of, make_a_view, moves_of
+from slicewise.buffers.program import BufferProgram, accessed, base_of, make_a_view, moves_of
 from slicewise.buffers.share import may_overwrite
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.tuning import tuning
 
 
-def bypass_reference_copies(program: Program) -> None:
+def bypass_reference_copies(program: BufferProgram) -> None:
     for kind, bypass in (("read", _read_in_place), ("write", _write_in_place)):
         if program.reference_copies[kind]:
             database = AliasDb(program.module, parameters_may_overlap=False)
@@ -45,7 +45,7 @@ def _uses(computation: Computation) -> Uses:
 
 
 def _read_in_place(
-    program: Program, database: AliasDb, computation: Computation, uses: Uses, op: Instruction
+    program: BufferProgram, database: AliasDb, computation: Computation, uses: Uses, op: Instruction
 ) -> Change:
     """A value may be its reference if nothing writes to that until the value's last use."""
     ((value, reference),) = moves_of(op)
@@ -59,7 +59,7 @@ def _read_in_place(
 
 
 def _write_in_place(
-    program: Program, database: AliasDb, computation: Computation, uses: Uses, op: Instruction
+    program: BufferProgram, database: AliasDb, computation: Computation, uses: Uses, op: Instruction
 ) -> Change:
     """A kernel may write to the reference if nothing looks at that before the write is due."""
     ((reference, value),) = moves_of(op)

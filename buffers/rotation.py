@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from slicewise.buffers.parallel_copies import exchanges
 from slicewise.buffers.program import (
+    BufferProgram,
     Move,
-    Program,
     allocate,
     base_of,
     copy,
@@ -29,12 +29,15 @@ from slicewise.hlo.types import TupleType
 from slicewise.passes.flat import CONTROL_FLOW, element_of, inputs, passed, tuple_of
 from slicewise.passes.tuning import tuning
 
-_SETTLING = "the loop may end with its state in each other's places"
+_SETTLING = (
+    "the loop alternates between buffers instead of copying on each trip, "
+    "and may end in the wrong one; this copy is made only at its end"
+)
 
 Refs = Sequence[Instruction]
 
 
-def rotate_state(program: Program) -> None:
+def rotate_state(program: BufferProgram) -> None:
     for computation in reversed(program.structure()):
         computation.instructions = [
             each
@@ -55,7 +58,7 @@ def _move_tuples_down(computation: Computation) -> None:
 
 
 class _Rotation:
-    def __init__(self, program: Program, loop: Instruction) -> None:
+    def __init__(self, program: BufferProgram, loop: Instruction) -> None:
         self.program, self.loop, self.fresh = program, loop, program.names.fresh
         self.body: Computation = loop.attrs["body"]
         self.exit = program.exit_copies[self.body]
@@ -78,7 +81,7 @@ class _Rotation:
         if period == 2 and others_stay and self._may_double():
             self._double([k for cycle in cycles for k in cycle if k < count])
             return [*spares, self.loop]
-        trips = self.loop.metadata.get("trip_count")
+        trips = self.loop.attrs.get("trip_count")
         if isinstance(trips, int) and trips % period == 0:
             self.loop.metadata = self.loop.metadata | {"period": period}
             return [*spares, self.loop]
@@ -208,7 +211,7 @@ class _Rotation:
             callees = [self._clone_computation(each) for each in op.called]
             is_loop = op.opcode == "while"
             attrs = (
-                dict(zip(attrs, callees, strict=True))
+                attrs | dict(zip(("condition", "body"), callees, strict=True))
                 if is_loop
                 else {"branch_computations": tuple(callees)}
             )

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from slicewise.analysis.resources import ResourceAliases
 from slicewise.analysis.side_effects import SideEffects
-from slicewise.buffers.program import Program, accessed, is_small
+from slicewise.buffers.program import BufferProgram, accessed, is_small
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.flat import inputs
 from slicewise.passes.scheduling import list_schedule
@@ -15,7 +15,7 @@ from slicewise.passes.scheduling import list_schedule
 Cells = Mapping[Instruction, Sequence[Instruction]]  # The large local cells that each op uses.
 
 
-def schedule(program: Program) -> None:
+def schedule(program: BufferProgram) -> None:
     with_a_choice = [each for each in program.structure() if len(_large_cells(each)) > 1]
     if not with_a_choice:
         return
@@ -102,6 +102,6 @@ def _depth_first(
         if is_ready:
             placed[op] = None
         elif op not in placed:
-            deepest_last = sorted(reversed(needs[op]), key=depth.__getitem__)
+            deepest_last = sorted(needs[op][::-1], key=depth.__getitem__)
             pending += [(op, True), *((each, False) for each in deepest_last)]
     return list(placed)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from slicewise.analysis.alias_db import AliasDb
 from slicewise.analysis.cells import Cell
 from slicewise.buffers.program import (
-    Program,
+    BufferProgram,
     accessed,
     base_of,
     is_small,
@@ -31,7 +31,7 @@ from slicewise.passes.flat import CONTROL_FLOW, inputs, passed
 from slicewise.passes.tuning import tuning
 
 
-def share_cells(program: Program) -> None:
+def share_cells(program: BufferProgram) -> None:
     database = AliasDb(program.module, parameters_may_overlap=False)
     entry = program.module.entry
     donated = [op for op, role in program.roles.items() if role.kind == "donated"]
@@ -47,7 +47,7 @@ def share_cells(program: Program) -> None:
 
 
 def may_overwrite(
-    program: Program, op: Instruction, old: Sequence[Instruction], new: Instruction
+    program: BufferProgram, op: Instruction, old: Sequence[Instruction], new: Instruction
 ) -> bool:
     """Whether `op` may write `new` over memory that it reads as `old`, and nothing reads later.
 
@@ -98,7 +98,7 @@ class _Sharing:
 
     def __init__(
         self,
-        program: Program,
+        program: BufferProgram,
         database: AliasDb,
         computation: Computation,
         handed_over: Sequence[tuple[Instruction, Instruction]],

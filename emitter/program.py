@@ -212,7 +212,7 @@ class ProgramEmitter:
                     self.code.poll()
             return [trips, *following]
 
-        is_open_ended, was_hiding = "trip_count" not in op.metadata, self.code.hides_counters
+        is_open_ended, was_hiding = "trip_count" not in op.attrs, self.code.hides_counters
         self.open_ended_loops += is_open_ended
         self.code.hides_counters = is_open_ended and self.open_ended_loops > tuning().analyzed_loops
         carried = [index(0), *(self._pointer(initial[k]) for k in moving)]
@@ -223,7 +223,7 @@ class ProgramEmitter:
         """After how many trips to look for Ctrl-C; None if the loop is over before that."""
         work, is_fixed = self.work.of_trip(loop)
         period = 1 << (WORK_BETWEEN_POLLS // work).bit_length() if is_fixed else 16
-        trips = loop.metadata.get("trip_count")
+        trips = loop.attrs.get("trip_count")
         return None if is_fixed and isinstance(trips, int) and trips < 16 * period else period
 
     def conditional(self, op: Instruction) -> None:

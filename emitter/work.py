@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slicewise.buffers.program import Program, moves_of
+from slicewise.buffers.program import BufferProgram, moves_of
 from slicewise.emitter.routines import routine_work
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.loops.kernels import Kernel
@@ -26,7 +26,7 @@ def code_size(kernel: Kernel) -> int:
 class Work:
     """Roughly the arithmetic operations of a computation, and whether data can change that."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: BufferProgram) -> None:
         self.program = program
         self._known: dict[Computation, tuple[int, bool]] = {}
 
@@ -42,7 +42,7 @@ class Work:
 
     def of_op(self, op: Instruction) -> tuple[int, bool]:
         if op.opcode == "while":
-            trips, (each, is_fixed) = op.metadata.get("trip_count"), self.of_trip(op)
+            trips, (each, is_fixed) = op.attrs.get("trip_count"), self.of_trip(op)
             return (each * trips, is_fixed) if isinstance(trips, int) else (each, False)
         if op.opcode == "conditional":
             parts = [self.of(arm) for arm in op.called]

@@ -240,7 +240,13 @@ GROUPS: dict[str, list[Op]] = {
         ),
         Op("call", control.call, _TO_APPLY, traits=Trait.CALL),
         Op("fusion", control.fusion, {"kind": "kLoop", "calls": REQUIRED}, traits=Trait.CALL),
-        Op("while", control.while_, _required("condition", "body"), traits=Trait.CONTROL_FLOW),
+        Op(
+            "while",
+            control.while_,
+            _required("condition", "body"),
+            notes=("trip_count",),
+            traits=Trait.CONTROL_FLOW,
+        ),
         Op(
             "conditional",
             control.conditional,

@@ -18,7 +18,7 @@ def align_matrices(module: Module, names: Names, target: Target) -> Module:
     """Changes the module in place."""
     copies: dict[Instruction, list[Instruction]] = {}
     for loop in module.entry.instructions:
-        trips = loop.metadata.get("trip_count")
+        trips = loop.attrs.get("trip_count")
         if (
             loop.opcode == "while"
             and isinstance(trips, int)

@@ -152,9 +152,8 @@ class Graph:
         attrs = {"condition": test_computation, "body": self._close(step, "body", captured)}
         state = self._tuple([*initial, *captured])
         loop = self._control_flow("while", [state], state.type, attrs, [test, step])
-        loop.metadata = {key: each for key, each in loop.metadata.items() if key != "trip_count"}
         if trips is not None:
-            loop.metadata["trip_count"] = trips
+            loop.attrs["trip_count"] = trips
         return self.elements(loop)[: len(initial)]
 
     def branch(self, selector: Instruction, arms: Sequence[Callable[[], Values]]) -> Values:

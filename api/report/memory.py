@@ -228,7 +228,7 @@ def _loops(plan: Assignment, labels: Labels) -> list[Span]:
     for op in sorted(loops, key=lambda op: (ticks[op][0], -ticks[op][1])):
         start, end = ticks[op]
         del open_ends[bisect_left(open_ends, -start) :]  # Negated, to be in ascending order.
-        trips = op.metadata.get("trip_count")
+        trips = op.attrs.get("trip_count")
         known = trips if isinstance(trips, int) else None
         is_doubled = "trips_at_once" in op.metadata
         found.append(Span(labels.name(op.name), start, end, len(open_ends), known, is_doubled))

@@ -22,10 +22,6 @@ _PLAINER = {
     "dominance: ": "",
     "(tuple) takes it from memory": "passes it on, as a result or to a loop or a branch",
     "merged cluster": "fused kernel",
-    "the loop may end with its state in each other's places": (
-        "the loop alternates between buffers instead of copying on each trip, "
-        "and may end in the wrong one; this copy is made only at its end"
-    ),
 }
 _OWNERSHIP = {
     "argument": "is an argument, which only donation lets the program overwrite",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from slicewise.buffers.program import Program, base_of, is_small, moves_of
+from slicewise.buffers.program import BufferProgram, base_of, is_small, moves_of
 from slicewise.emitter.work import kernel_op
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.passes.costs import KernelKind
@@ -39,7 +39,7 @@ class Step:
     code: dict[str, Code] = field(default_factory=dict)  # By alias mode.
 
 
-def find_steps(program: Program, labels: Labels) -> tuple[list[Step], dict[Instruction, int]]:
+def find_steps(program: BufferProgram, labels: Labels) -> tuple[list[Step], dict[Instruction, int]]:
     """The steps in program order, and the number of each launch and copy."""
     steps: list[Step] = []
     numbers: dict[Instruction, int] = {}

@@ -16,6 +16,7 @@ from itertools import combinations, product
 from typing import TYPE_CHECKING
 
 from slicewise.buffers.checker.contents import Bytes
+from slicewise.buffers.checker.counts import check_trip_count
 from slicewise.buffers.checker.effects import Effects
 from slicewise.buffers.checker.layout import Layout, MemoryBlock, spelled
 from slicewise.buffers.checker.meaning import Meaning, Result, results_of
@@ -31,7 +32,7 @@ from slicewise.passes.flat import outputs, passed
 from slicewise.passes.tuning import tuning
 
 if TYPE_CHECKING:
-    from slicewise.buffers.program import Program
+    from slicewise.buffers.program import BufferProgram
 
 _OUTSIDE = "the outside world"
 States = list[State]
@@ -52,7 +53,7 @@ class Machine:
 
     def __init__(
         self,
-        program: Program,
+        program: BufferProgram,
         meaning: Meaning,
         layout: Layout,
         trace: Trace,
@@ -131,9 +132,11 @@ class Machine:
     def _loop(self, state: State, op: Instruction, around: Computation | None) -> States:
         loop = self._begin(state, op, around)
         self.effects.hand_on(state, passed(loop), results_of(loop), loop)
+        if "trip_count" in loop.attrs:
+            check_trip_count(loop)
         # A plan may count on the number of trips. Any period is sound, so its own is taken.
-        period = int(op.metadata.get("period", 1)) if "trip_count" in loop.metadata else 1
-        last_phase = int(loop.metadata.get("trip_count", 0)) % period
+        period = int(op.metadata.get("period", 1)) if "trip_count" in loop.attrs else 1
+        last_phase = loop.attrs.get("trip_count", 0) % period
         is_doubled = any(self.program.origins.get(x) is loop for x in op.attrs["body"].instructions)
         state.pointers[op] = self._pointers(state, passed(op))
         heads: dict[Hashable, State] = {(0, state.key()): state}

@@ -125,3 +125,96 @@ def test_a_sum_that_another_result_reads_stays_with_it(run):
     x = np.arange(1, 6).astype(terms("bf16").dtype)
     body = "z = bf16[] constant(0)\n r = reduce(x0, x0, z, z), dimensions={0}, to_apply=f"
     assert run(program(body, x, before=_variadic("maximum(m, total)")), x) == (15, 15)
+
+
+def assert_accurate_on_any_threads(module, arguments, exact):
+    alone, shared = (slicewise.compile(module, threads=n)(*arguments) for n in (1, 3))
+    assert_accurate(alone, exact)
+    assert alone.tobytes() == shared.tobytes()
+    if exact.size < 64:  # The interpreter is slow.
+        assert_accurate(slicewise.interpret(module, *arguments), exact)
+
+
+@pytest.mark.parametrize(
+    ("element", "shape", "axes"),
+    [
+        ("f32", (1_000_003,), (0,)),
+        ("f32", (100_003, 16), (0,)),
+        ("f32", (50_021, 3), (0,)),
+        ("f32", (3, 100_003), (1,)),
+        ("f32", (3, 10_007, 37), (1,)),
+        ("f32", (211, 5, 307), (0, 2)),
+        ("f64", (200_003,), (0,)),
+        ("f64", (20_011, 9), (0,)),
+        ("c64", (200_003,), (0,)),
+        ("c64", (20_011, 5), (0,)),
+        ("c128", (2, 50_021), (1,)),
+    ],
+)
+def test_long_reductions(element, shape, axes):
+    x = terms(element, *shape)
+    op = f"reduce(x0, zero), dimensions={{{','.join(map(str, axes))}}}"
+    module = summed(lambda module, _: module, element, op, x)
+    assert_accurate_on_any_threads(module, [x], exactly(lambda each: each.sum(axes), x))
+
+
+def signs(like, *shape):
+    """Factors that leave each product exact. Most are positive, so that little cancels."""
+    return np.random.default_rng(2).choice([1, 1, 1, 2, -1], shape).astype(like.dtype)
+
+
+@pytest.mark.parametrize(
+    ("element", "left", "right", "axes"),
+    [
+        ("f32", (500_009,), (500_009,), (0, 0)),
+        ("f32", (3, 100_003), (100_003,), (1, 0)),
+        ("f32", (50_021, 19), (50_021,), (0, 0)),
+        ("f32", (7, 20_011), (20_011, 33), (1, 0)),
+        ("f32", (20_011, 9), (17, 20_011), (0, 1)),
+        ("f32", (64, 20_011), (20_011, 64), (1, 0)),
+        ("f64", (20_011, 5), (20_011, 9), (0, 0)),
+        ("c64", (100_003,), (100_003,), (0, 0)),
+        ("c64", (5, 20_011), (20_011, 6), (1, 0)),
+        ("c128", (20_011, 2), (20_011, 3), (0, 0)),
+    ],
+)
+def test_long_dots(element, left, right, axes):
+    x = terms(element, *left)
+    y = signs(x, *right)
+    body = (
+        f"r = dot(x0, x1), lhs_contracting_dims={{{axes[0]}}}, rhs_contracting_dims={{{axes[1]}}}"
+    )
+    exact = exactly(lambda each: np.tensordot(each, wide(y), axes), x)
+    assert_accurate_on_any_threads(program(body, x, y), [x, y], exact)
+
+
+@pytest.mark.parametrize(
+    ("element", "features", "window"),
+    [("f32", 1, 20_011), ("f32", 4099, 5), ("f64", 101, 103), ("c64", 3, 5003)],
+)
+def test_long_convolutions(element, features, window):
+    x = terms(element, 2, features, window + 18)
+    y = signs(x, 3, features, window)
+    body = f"r = convolution(x0, x1), window={{size={window}}}, dim_labels=bf0_oi0->bf0"
+
+    def convolved(each):
+        return np.einsum("bfpw,ofw->bop", sliding_window_view(each, window, -1), wide(y))
+
+    assert_accurate_on_any_threads(program(body, x, y), [x, y], exactly(convolved, x))
+
+
+@pytest.mark.parametrize(
+    ("element", "shape", "window"),
+    [
+        ("f32", (20_047,), (20_011,)),
+        ("f32", (10_009, 17), (10_007, 1)),
+        ("f32", (131, 139), (127, 131)),
+        ("f64", (3, 10_039), (1, 10_007)),
+        ("c64", (10_009, 3), (10_007, 1)),
+    ],
+)
+def test_long_windows(element, shape, window):
+    x, inner = terms(element, *shape), tuple(range(-len(shape), 0))
+    op = f"reduce-window(x0, zero), window={{size={'x'.join(map(str, window))}}}"
+    exact = exactly(lambda each: sliding_window_view(each, window).sum(inner), x)
+    assert_accurate_on_any_threads(summed(lambda module, _: module, element, op, x), [x], exact)

@@ -20,13 +20,13 @@ from support.sums import assert_accurate
 
 from slicewise.hlo.parser import parse
 
-__all__ = ["Program", "assert_same", "build", "flatten", "generate", "programs"]
+__all__ = ["GeneratedProgram", "assert_same", "build", "flatten", "generate", "programs"]
 
 _MOVES = movement.MOVES | arithmetic.MOVES | reductions.MOVES | control.MOVES
 
 
 @dataclass(repr=False)
-class Program:
+class GeneratedProgram:
     text: str
     args: tuple  # Read-only, so that nothing can change them unnoticed.
     exact: range  # The flat positions of the outputs that have a single right answer.
@@ -90,7 +90,7 @@ def build(source, portable=False):
     for array in draft.arguments:
         array.flags.writeable = False
     text = "\n".join([f"HloModule generated{header}\n", *draft.computations])
-    return Program(text, tuple(draft.arguments), range(len(outputs)), donated, sums)
+    return GeneratedProgram(text, tuple(draft.arguments), range(len(outputs)), donated, sums)
 
 
 def _outputs(entry):

@@ -8,7 +8,7 @@ import contextlib
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from support.programs import Program
+from support.programs import GeneratedProgram
 
 from slicewise.hlo.interpreter import interpret
 from slicewise.hlo.ir import Computation, Instruction, Module
@@ -153,7 +153,7 @@ class _Reducer:
         args = tuple(np.array(self.values[x]) for x in inputs)
         _require_termination(module, args, 2 * self.steps)
         sums = {position: self.sums[x] for position, x in enumerate(cut.outputs) if x in self.sums}
-        return Program(str(module), args, exact, donated, sums)
+        return GeneratedProgram(str(module), args, exact, donated, sums)
 
 
 def _require_termination(module, args, most_steps):

@@ -24,7 +24,7 @@ _DEEPEST = 3
 
 
 @dataclass
-class Program:
+class ReferenceProgram:
     """Its parameters are the trip count, a selector, three references and an array."""
 
     module: Module
@@ -134,7 +134,7 @@ def generate(seed):
         block.external(scope.pick(), target="keep")
     scope.fill(chance.randint(8, 16))
     results = [block.read(scope.pick()), block.read(scope.pick()), *scope.arrays[-3:]]
-    return Program(block.module(*results, scope.selector), size, tags)
+    return ReferenceProgram(block.module(*results, scope.selector), size, tags)
 
 
 @dataclass

@@ -243,3 +243,26 @@ def test_an_order_that_is_wrong_only_for_overlapping_references_is_refused():
     check_lowered(build(tag=None).lowered, "exact")
     with pytest.raises(CheckError, match=r"should hold a"):
         check_lowered(build(tag=0).lowered, "exact")
+
+
+@pytest.mark.parametrize("error", [-1, 1, 3])
+def test_a_wrong_trip_count_is_found(error):
+    def case(b):
+        return b.for_loop(2, 8, lambda _, xs: (xs[1] + 1, xs[2], b.reverse(xs[0])), (b.p, b.q, b.p))
+
+    executable = unfused(module_of(lambda b: tuple(case(b))))
+    check_plan(executable)
+    (loop,) = (op for op in executable.lowered.fused.module.instructions() if op.opcode == "while")
+    assert loop.attrs["trip_count"] == 6
+    loop.attrs["trip_count"] += error
+    with pytest.raises(CheckError, match=f"does not show that it makes {6 + error} trips"):
+        check_plan(executable)
+
+
+def test_a_trip_count_in_the_text_is_not_believed():
+    text = str(module_of(doubled))
+    claimed = re.sub(r"(body=[\w.%]+)", r"\1, trip_count=2", text)
+    assert claimed != text
+    for n in TRIPS:
+        want = slicewise.interpret(text, *arguments(n))
+        assert_equal(slicewise.compile(claimed)(*arguments(n)), want)
