@@ -20,6 +20,8 @@ class Tuning:
     looped_solve: int = 48  # and of one that is solved with.
     unrolled_matrix_elements: int = 100  # A smaller batch of matrices is not worth a loop.
     vector_batch: int = 16  # Matrices that it takes to fill vectors across the batch.
+    lane_matrix_side: int = 16  # The shorter side of one that is decomposed in a lane of those,
+    lane_matrix_elements: int = 512  # and its elements, of which a block stays in the caches.
     shared_routine_work: int = 200_000  # In a batch of rows or matrices that threads share,
     routine_tasks: int = 32  # as at most so many tasks, each with a workspace of its own.
     library_slowness: int = 10  # On a small matrix, LAPACK takes as long as so many times its work.

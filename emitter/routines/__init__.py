@@ -8,7 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from slicewise.emitter.code import Buffer, Code
-from slicewise.emitter.routines import factorizations, fft, library, scan, sort, topk, vector_sort
+from slicewise.emitter.routines import (
+    factorizations,
+    fft,
+    library,
+    scan,
+    small_matrices,
+    sort,
+    topk,
+    vector_sort,
+)
 from slicewise.hlo.ir import Instruction
 
 Routine = Callable[[Code, Instruction, Sequence[Buffer], Sequence[Buffer]], None]
@@ -24,6 +33,10 @@ ROUTINES: dict[str, Routine] = {
     "cholesky": factorizations.cholesky,
     "lu": factorizations.lu,
     "triangular-solve": factorizations.triangular_solve,
+    "eigh": small_matrices.eigh,
+    "svd": small_matrices.svd,
+    "qr": small_matrices.qr,
+    "reflections": small_matrices.reflections,
     "library-call": library.library_call,
     "gemm": library.gemm,
 }
@@ -41,6 +54,8 @@ def routine_work(instruction: Instruction) -> int:
             return 4 * first.size
         case "sort" | "vector-sort" | "vector-order" | "fft":
             return 5 * first.size * first.shape[1].bit_length()
+        case "eigh" | "svd" | "qr" | "reflections":
+            return first.shape[0] * options["work"]
         case "gemm":
             return 2 * first.size * arrays[1].shape[1 if options["transpose_b"] else 2]
         case "library-call":

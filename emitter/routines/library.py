@@ -24,10 +24,10 @@ from slicewise.emitter.values import BIT, BYTE, INT32, POINTER, VOID, constant, 
 from slicewise.hlo.errors import LimitError
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import C64, C128, F32, F64, S32, ArrayType, ElementType
+from slicewise.passes.expand.library import NOT_FINITE
 from slicewise.passes.tuning import tuning
 
 GEMM = {F32: "sgemm_", F64: "dgemm_", C64: "cgemm_", C128: "zgemm_"}
-NOT_FINITE = -4  # The `info` that jaxlib gives for a matrix that it does not pass on.
 _FEWEST_TILES, _SHORTEST_SIDE = 4, 64
 
 _Range = tuple[Offset, Offset]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from slicewise.hlo.errors import ShapeError, UnsupportedError
 from slicewise.hlo.types import C64, C128, F32, S32, ArrayType, ElementType, TupleType
-from slicewise.passes.expand import factorizations, library
+from slicewise.passes.expand import factorizations, library, small_matrices
 from slicewise.passes.expand.arrays import Array, Expansion, Results, where
 from slicewise.passes.expand.factorizations import as_batch
 from slicewise.passes.expand.library import Read, Updated, Workspace, Written
@@ -119,6 +119,8 @@ def _syevd(call: Call, a: Array) -> Sequence[Array]:
     mode, triangle = call.letter("mode", "NV"), call.letter("uplo", "LU")
     if a.type.size == 0:
         return call.zeros()
+    if small_matrices.suits(a):
+        return small_matrices.eigh(a, triangle == "L")
     square = n * n if mode == "V" else 0
     reals, integers = 1 + 6 * n + 2 * square, 3 + 5 * n
     work: Sequence[library.Argument] = call.work(reals, n)
@@ -152,6 +154,9 @@ def _svd(call: Call, a: Array) -> Sequence[Array]:
     if a.type.size == 0:
         zeros = call.zeros()
         return *zeros[:2], *(_identity(call.graph, each) for each in vectors), zeros[4]
+    if small_matrices.suits(a, 0 if mode == "N" else max(m * columns, rows * n)):
+        values, *found, info = small_matrices.svd(a, mode != "N", is_thin)
+        return a, values, *(found or map(call.graph.zeros, vectors)), info
 
     divides = call.name == "gesdd"
     square = short * short if divides and mode != "N" else 0
@@ -185,6 +190,8 @@ def _geqrf(call: Call, a: Array) -> Sequence[Array]:
     call.expect([call.type(m, n)], call.type(m, n), call.type(min(m, n)))
     if a.type.size == 0:
         return call.zeros()
+    if small_matrices.suits(a):
+        return small_matrices.geqrf(a)
     matrix, scales = Updated(a.transposed), Written(call.element, min(m, n))
     factors, taus = library.call(
         "geqrf", m, n, matrix, m, scales, *call.work(n, n), Workspace(S32, 1)
@@ -260,6 +267,8 @@ def _orgqr(call: Call, a: Array, taus: Array) -> Sequence[Array]:
     call.require(m >= n >= k, "no more reflectors than columns, and no more columns than rows")
     if taus.type.size == 0:
         return [_identity(call.graph, a.type)]
+    if small_matrices.suits(a):
+        return [small_matrices.orgqr(a, taus)]
     arrays = Updated(a.transposed), m, Read(taus)
     (q,) = library.call(call.name, m, n, k, *arrays, *call.work(n, n), Workspace(S32, 1))
     return [q.transposed]

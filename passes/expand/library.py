@@ -13,6 +13,7 @@ from slicewise.passes.tuning import tuning
 
 PREFIXES = {F32: "s", F64: "d", C64: "c", C128: "z"}
 LARGEST_INTEGER = 2**31 - 1
+NOT_FINITE = -4  # The `info` that jaxlib gives for a matrix that it does not pass on.
 CALL_WORK = 2000  # What even a call on a tiny matrix costs.
 
 

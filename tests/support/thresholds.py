@@ -7,6 +7,7 @@ _EAGER = {
     "parallel_work_once": 1,
     "shared_routine_work": 1,
     "shortest_vector_sort": 2,
+    "vector_batch": 1,
     "task_work": 1,
     "task_trips": 16,
     "inline_weight_in_a_loop": 100,
