@@ -102,6 +102,6 @@ def _depth_first(
         if is_ready:
             placed[op] = None
         elif op not in placed:
-            deepest_last = sorted(needs[op][::-1], key=depth.__getitem__)
-            pending += [(op, True), *((each, False) for each in deepest_last)]
+            deepest_first = sorted(needs[op], key=lambda each: -depth[each])
+            pending += [(op, True), *((each, False) for each in reversed(deepest_first))]
     return list(placed)
