@@ -29,13 +29,14 @@ def emit(
     work, is_fixed = emitter.work.of(plan.program.module.entry)
     tenants = [(c.name, s.size) for c, s in plan.places.items() if s.allocation is plan.arena]
     declared = (each for each in emitter.module.functions if each.is_declaration)
+    in_routines = emitter.memory.routine_stack_bytes
     interface = Interface(
         parameter_types=tuple(parameter.type for parameter in source.entry.parameters),
         result_type=_as_values(source.entry.root.type),
         table=(*_table(source, plan), *map(Constant, emitter.constants.values())),
         arena_size=plan.arena.size,
-        stack_bytes=emitter.main.stack_bytes + emitter.launcher.outlined_stack_bytes,
-        task_stack_bytes=emitter.launcher.task_stack_bytes,
+        stack_bytes=emitter.main.stack_bytes + emitter.launcher.outlined_stack_bytes + in_routines,
+        task_stack_bytes=max(emitter.launcher.task_stack_bytes, in_routines),
         largest_values=tuple(sorted(tenants, key=lambda each: -each[1])[:NAMED_IN_A_MEMORY_ERROR]),
         work=work if is_fixed else None,
         is_parallel=PARALLEL in emitter.module.globals,

@@ -43,6 +43,7 @@ class Memory:
     starts: dict[Allocation, list[tuple[Base, int]]] = field(default_factory=dict)
     check_sites: dict[str, int] = field(default_factory=dict)
     current_op: str = ""
+    routine_stack_bytes: int = 0  # The most that a task of a routine uses.
 
 
 class Frame:
@@ -133,6 +134,7 @@ class Frame:
         begin, end = frame.extra[-2:]
         frame.code.loop(begin, end, lambda number: task(frame.code, handed, number))
         frame.finish()
+        memory.routine_stack_bytes = max(memory.routine_stack_bytes, frame.stack_bytes)
         self.run_in_parallel(frame.function, bases, count)
 
     def run_in_parallel(

@@ -52,8 +52,10 @@ def routine_work(instruction: Instruction) -> int:
             return first.size * len(instruction.attrs["to_apply"].instructions)
         case "topk" | "running-sum":
             return 4 * first.size
-        case "sort" | "vector-sort" | "vector-order" | "fft":
+        case "sort" | "vector-sort" | "vector-order":
             return 5 * first.size * first.shape[1].bit_length()
+        case "fft":
+            return first.size // first.shape[options["axes"][0]] * options["line_work"]
         case "eigh" | "svd" | "qr" | "reflections":
             return first.shape[0] * options["work"]
         case "gemm":

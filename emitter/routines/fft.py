@@ -1,219 +1,243 @@
-"""A forward Fourier transform of smooth length, by Stockham's passes over two planes.
+"""Fourier transforms of many lines, a vector of them at a time.
 
-Before a pass the data is [radix, groups, stride], and after it [groups, radix, stride]: the pass
-transforms along the radix, and multiplies output k of group p by the twiddle factor w^(pk). The
-next pass has `radix` times the stride. Passes go back and forth between the halves of the scratch
-space, and end in natural order.
-
-Vectors lie along the stride, or along the groups while the stride is 1. A last vector that does
-not fit overlaps the one before it, which is harmless because no pass works in place.
+Neighbouring lines are read into a tile of scratch, transformed there, and written out. A last
+vector that does not fit overlaps the one before it, and repeats its results.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code, Offset, Values
-from slicewise.emitter.routines.loops import (
-    as_written,
-    minus_product,
-    plus_product,
-)
-from slicewise.emitter.values import constant, index, lanes_of, splat
+from slicewise.emitter.math.terms import Term
+from slicewise.emitter.routines.butterflies import LARGEST_UNROLLED, Complex, Tile, transform
+from slicewise.emitter.routines.loops import as_real_numbers, divided, each_member, row_of
+from slicewise.emitter.values import INDEX, index, lanes_of, register_type, width_for
 from slicewise.hlo.ir import Instruction
-
-POINT_WORK = 8  # For each point, in each pass.
-
-
-class Complex(NamedTuple):
-    real: ir.Value
-    imag: ir.Value
-
-
-class _Kind(NamedTuple):
-    """Neighbouring passes of one kind share their code."""
-
-    radix: int
-    lanes: int
-    along_groups: bool
+from slicewise.hlo.types import ArrayType
+from slicewise.passes.expand.fourier import FINE_TURNS
+from slicewise.passes.tuning import tuning
 
 
 def fft(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequence[Buffer]) -> None:
-    """Two planes of [outer, length, inner] and the twiddles, to two planes and four of scratch."""
-    *inputs, twiddles = operands
-    *outputs, scratch = results
-    outer, length, inner = inputs[0].type.shape
-    size, plane = length * inner, scratch.type.shape[1]
-    widest = code.target.lanes(scratch.type.element)
+    """Between two arrays of rank 3, whose points lie along the option's `axes`, each 1 or 2.
 
-    kinds, groups, stride = [], length, inner
-    for radix in op.attrs["options"]["radices"]:
-        groups //= radix
-        extent = groups if stride == 1 else stride
-        lanes = min(widest, 1 << (extent.bit_length() - 1))
-        kinds.append(_Kind(radix, lanes, stride == 1 and lanes > 1))
-        stride *= radix
+    One of them may be real, with its points along axis 2, and the other is then half a spectrum.
+    The other operands are the tables that `_Lines` describes.
+    """
+    options, source = op.attrs["options"], operands[0]
+    outer, lines = source.type.shape[0], source.type.shape[3 - options["axes"][0]]
+    element, radices = source.type.element.real, options["radices"]
+    spare = max([1, *(radix for radix in radices if radix > LARGEST_UNROLLED)])
+    point_bytes = 2 * element.bytes * (math.prod(radices) + spare)
+    fitting = max(1, tuning().fft_tile_bytes // point_bytes)
+    lanes = _whole_vector(min(lines, code.target.lanes(element), fitting, FINE_TURNS))
+    tiles = -(-lines // lanes)
 
-    def transform(row: ir.Value) -> None:
-        start = code.linear((row, size))
-        for part, source in enumerate(inputs):
-            code.copy(scratch, part * plane, source, start, size)
-        state: Values = [index(each) for each in (length, inner, 0, 0)]
-        for kind, run in groupby(kinds):
-            passes = _Pass(code, scratch, twiddles, size, kind)
-            state = code.loop(0, len(list(run)), passes.emit, state, hints=as_written(code))
-        for part, target in enumerate(outputs):
-            code.copy(target, start, scratch, (2 * (len(kinds) % 2) + part) * plane, size)
+    def run(code: Code, buffers: Sequence[Buffer], _: ir.Value, number: ir.Value) -> None:
+        # In few sizes, so that all transforms of a function share their stack.
+        size = width_for(lanes * point_bytes // element.bytes)
+        tile = Tile(code, code.scratch("fft", ArrayType(element, (size,))), lanes)
+        matrix, position = divided(code, number, tiles)
+        first = code.smaller(code.linear((position, lanes)), lines - lanes)
+        target, source, roots, places, *factors = buffers
+        side = _Lines(replace(tile, swapped=options["backward"]), matrix, first, options, factors)
+        side.read(source, places)
+        transform(tile, radices, roots)
+        side.write(target)
 
-    work = POINT_WORK * size * len(kinds)
-    code.long_loop(0, outer, transform, hints=as_written(code), work=work)
+    each_member(code, outer * tiles, options["line_work"], [*results, *operands], run)
+
+
+def _whole_vector(count: int) -> int:
+    return 1 << count.bit_length() - 1
 
 
 @dataclass(frozen=True)
-class _Pass:
-    code: Code
-    scratch: Buffer
-    twiddles: Buffer
-    size: int
-    kind: _Kind
+class _Lines:
+    """The lines of one matrix from `first` on, on their way to and from the tile.
+
+    A real line of even length is transformed as half as many complex points, and `factors` then has
+    one table, which turns that into its spectrum or back. With two tables, point k of line j is
+    multiplied at the end by `coarse[j // FINE_TURNS, k] * fine[k, :, j % FINE_TURNS]`.
+    """
+
+    tile: Tile
+    matrix: ir.Value
+    first: ir.Value
+    options: Mapping[str, Any]
+    factors: Sequence[Buffer]
 
     @property
-    def plane(self) -> int:
-        return self.scratch.type.shape[1]
+    def length(self) -> int:
+        return math.prod(self.options["radices"])
 
-    def emit(
-        self, _: ir.Value, length: ir.Value, stride: ir.Value, table: ir.Value, source: ir.Value
-    ) -> Values:
-        """One pass, and the four values for the next."""
-        code, (radix, lanes, along_groups) = self.code, self.kind
-        groups = code.udiv(length, index(radix))
-        target = code.sub(index(2 * self.plane), source)
+    @property
+    def zero(self) -> ir.Value:
+        return register_type(self.tile.scratch.type.element, self.tile.lanes)(None)
 
-        def factors(group: ir.Value, count: int) -> list[Complex]:
-            rows = [
-                code.read(self.twiddles, code.linear(table, (groups, row), group), count)
-                for row in range(2 * (radix - 1))
-            ]
-            rows = rows if count == lanes else [code.broadcast(each, lanes) for each in rows]
-            return list(map(Complex, rows[: radix - 1], rows[radix - 1 :]))
+    def read(self, source: Buffer, places: Buffer) -> None:
+        tile, code, length, kind = self.tile, self.tile.code, self.length, self.options["kind"]
+        numbers = as_real_numbers(row_of(code, source, self.matrix))
 
-        def several_groups(group: ir.Value) -> None:
-            outputs = self.butterfly(code.linear(source, group), factors(group, lanes))
-            for part, vectors in enumerate(zip(*outputs, strict=True)):
-                at = code.linear(target, part * self.plane, (group, radix))
-                code.write(self.scratch, at, _interleave(code, vectors))
+        def place(point: Offset) -> ir.Value:
+            return code.zext(code.read(places, point), INDEX)
 
-        def one_group(group: ir.Value) -> None:
-            shared, start = factors(group, 1), code.mul(group, stride)
+        def read_across(point: ir.Value) -> None:
+            pairs = code.read(numbers, self.across(source, point), 2 * tile.lanes)
+            for part in range(2):
+                lanes = code.shuffle(pairs, pairs, range(part, 2 * tile.lanes, 2))
+                tile.write(place(point), part, _lone(code, lanes))
 
-            def columns(column: ir.Value) -> None:
-                outputs = self.butterfly(code.linear(source, start, column), shared)
-                for k, output in enumerate(outputs):
-                    at = code.linear(target, (start, radix), (stride, k), column)
-                    code.write(self.scratch, at, output.real)
-                    code.write(self.scratch, code.linear(at, self.plane), output.imag)
+        def read_along(rows: Values, width: int, parts: Sequence[tuple[ir.Value, int]]) -> None:
+            columns = _columns(code, [code.read(numbers, at, width) for at in rows])
+            for (point, part), column in zip(parts, columns, strict=True):
+                tile.write(place(point), part, column)
+                if kind == "from real" and not self.factors:
+                    tile.write(place(point), 1, self.zero)
 
-            self.over_vectors(stride, columns)
+        def mirror(point: ir.Value) -> None:
+            tile[place(code.linear(length, (point, -1)))] = tile[place(point)].conjugate()
 
-        if along_groups:
-            self.over_vectors(groups, several_groups)
+        if self.options["axes"][0] == 1:
+            tile.loop(0, length, read_across)
         else:
-            code.loop(0, groups, one_group, hints=as_written(code))
-        if POINT_WORK * self.size > code.work_between_polls:
-            code.poll()
-        following = code.linear(table, (groups, 2 * (radix - 1)))
-        return groups, code.linear((stride, radix)), following, target
+            self.along(source, read_along)
+        if kind == "to real":
+            # A frequency that is its own mirror image is real, whatever the operand says.
+            tile.write(0, 1, self.zero)
+            if self.factors:
+                tile.write(length, 1, self.zero)
+                self.untangle(place)
+            else:
+                tile.loop(1, length // 2 + 1, mirror)
 
-    def over_vectors(self, extent: Offset, body: Callable[[ir.Value], None]) -> None:
-        code, lanes = self.code, self.kind.lanes
-        last = code.linear(extent, -lanes)
-        hints = as_written(code)
-        code.loop(0, extent, lambda at: body(code.smaller(at, last)), step=lanes, hints=hints)
+    def write(self, target: Buffer) -> None:
+        tile, code, scale = self.tile, self.tile.code, self.options["scale"]
+        numbers = as_real_numbers(row_of(code, target, self.matrix))
 
-    def butterfly(self, start: ir.Value, factors: Sequence[Complex]) -> list[Complex]:
-        code, (radix, lanes, _) = self.code, self.kind
+        def scaled(part: Term) -> ir.Value:
+            return part.value if scale == 1 else (part * scale).value
 
-        def read(offset: int) -> ir.Value:
-            return code.read(self.scratch, code.linear(start, offset), lanes)
+        def write_across(point: ir.Value) -> None:
+            number = tile[point] * self.turn(point) if self.factors else tile[point]
+            parts = [_vector(code, scaled(each)) for each in (number.real, number.imag)]
+            order = [part * tile.lanes + lane for lane in range(tile.lanes) for part in range(2)]
+            code.write(numbers, self.across(target, point), code.shuffle(parts[0], parts[1], order))
 
-        def scalar(value: float) -> ir.Value:
-            return splat(constant(self.scratch.type.element, value), lanes)
+        def write_along(rows: Values, _: int, parts: Sequence[tuple[ir.Value, int]]) -> None:
+            columns = [scaled(tile.read(*each)) for each in parts]
+            for at, row in zip(rows, _rows(code, columns), strict=True):
+                code.write(numbers, at, row)
 
-        offsets = range(0, self.size, self.size // radix)
-        inputs = [Complex(read(offset), read(offset + self.plane)) for offset in offsets]
-        first, *others = _even(code, inputs) if radix % 2 == 0 else _odd(code, inputs, scalar)
-        return [first, *(_multiply(code, *pair) for pair in zip(others, factors, strict=True))]
+        if self.options["kind"] == "from real":
+            if self.factors:
+                tile[self.length] = tile[0]
+                self.untangle(index)
+                tile.write(self.length, 1, self.zero)
+            tile.write(0, 1, self.zero)  # Not -0, which would change the angle.
+        if self.options["axes"][1] == 1:
+            tile.loop(0, self.length, write_across)
+        else:
+            self.along(target, write_along)
+
+    def across(self, array: Buffer, point: ir.Value) -> ir.Value:
+        """Where the numbers of one point of all the lines start, if those lie side by side."""
+        return self.tile.code.linear((point, 2 * array.type.shape[2]), (self.first, 2))
+
+    def along(self, array: Buffer, move: Callable[..., None]) -> None:
+        """Cut lines that are rows into blocks.
+
+        `move` gets each row's start, the block's width, and the point and part of each column.
+        """
+        code, lanes = self.tile.code, self.tile.lanes
+        numbers = array.type.shape[2] * (2 if array.type.element.kind == "complex" else 1)
+        parts = 2 if array.type.element.kind == "complex" or self.factors else 1
+        width = max(parts, _whole_vector(min(lanes, numbers)))
+
+        def block(start: ir.Value) -> None:
+            start = code.smaller(start, numbers - width)
+            rows = [
+                code.linear((self.first, numbers), row * numbers, start) for row in range(lanes)
+            ]
+            point = code.udiv(start, index(parts))
+            move(rows, width, [(code.linear(point, n // parts), n % parts) for n in range(width)])
+
+        self.tile.loop(0, numbers, block, step=width)
+
+    def untangle(self, place: Callable[[ir.Value], ir.Value]) -> None:
+        """Between the transform of even and odd samples as one line, and twice the spectrum."""
+        tile, code = self.tile, self.tile.code
+
+        def pair(k: ir.Value) -> None:
+            near, far = place(k), place(code.linear(self.length, (k, -1)))
+            a, b = tile[near], tile[far].conjugate()
+            even, odd = a + b, (a - b) * tile.factor(self.factors[0], k)
+            tile[near], tile[far] = even + odd, (even - odd).conjugate()
+
+        tile.loop(0, self.length // 2 + 1, pair)
+
+    def turn(self, point: ir.Value) -> Complex:
+        """The lanes may run on past FINE_TURNS, so that table is twice as wide."""
+        code, (coarse, fine) = self.tile.code, self.factors
+        group, within = divided(code, self.first, FINE_TURNS)
+        starts = (code.linear((point, 4 * FINE_TURNS), 2 * n * FINE_TURNS, within) for n in (0, 1))
+        parts = (Term(code, code.read(fine, at, self.tile.lanes)) for at in starts)
+        return Complex(*parts) * self.tile.factor(coarse, code.linear((group, self.length), point))
 
 
-def _interleave(code: Code, vectors: Values) -> ir.Value:
-    """The first lanes of all the vectors, then the second lanes, and so on."""
-    count, lanes = len(vectors), lanes_of(vectors[0])
-    while len(vectors) > 2:
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [code.shuffle(a, b, range(2 * lanes_of(a))) for a, b in pairs]
-    order = [which * lanes + lane for lane in range(lanes) for which in range(count)]
-    return code.shuffle(vectors[0], vectors[1], order)
+def _columns(code: Code, rows: Values) -> Values:
+    """A block's columns from its rows. Both counts are powers of two."""
+    width = lanes_of(rows[0])
+    if len(rows) == 1:
+        return rows if width == 1 else [code.extract_lane(rows[0], n) for n in range(width)]
+    vectors = [_vector(code, each) for each in rows]
+    groups = [vectors[first::width] for first in range(width)]
+    while len(groups[0]) > 1:
+        lanes = range(2 * groups[0][0].type.count)
+        groups = [
+            [code.shuffle(a, b, lanes) for a, b in zip(x[::2], x[1::2], strict=True)]
+            for x in groups
+        ]
+    return _transpose_squares(code, [each for (each,) in groups])
 
 
-def _multiply(code: Code, a: Complex, b: Complex) -> Complex:
-    return Complex(
-        minus_product(code, code.fmul(a.real, b.real), a.imag, b.imag),
-        plus_product(code, code.fmul(a.real, b.imag), a.imag, b.real),
-    )
+def _rows(code: Code, columns: Values) -> Values:
+    """The inverse of `_columns`."""
+    width, height = len(columns), lanes_of(columns[0])
+    if height == 1:
+        vectors = [_vector(code, each) for each in columns]
+        return columns if width == 1 else [code.shuffle(vectors[0], vectors[1], range(2))]
+    squares = _transpose_squares(code, columns)
+    return [
+        _lone(code, code.shuffle(vector, vector, range(start, start + width)))
+        for start in range(0, height, width)
+        for vector in squares
+    ]
 
 
-def _sum_and_difference(code: Code, a: Complex, b: Complex) -> tuple[Complex, Complex]:
-    return Complex(*map(code.fadd, a, b)), Complex(*map(code.fsub, a, b))
+def _transpose_squares(code: Code, vectors: Values) -> Values:
+    """Exchange the number of each vector with the low bits of its lanes, one bit at a time."""
+    vectors, count = list(vectors), lanes_of(vectors[0])
+    for bit in (1 << n for n in range(len(vectors).bit_length() - 1)):
+        low = [count + lane - bit if lane & bit else lane for lane in range(count)]
+        high = [count + lane if lane & bit else lane + bit for lane in range(count)]
+        for n in (n for n in range(len(vectors)) if not n & bit):
+            pair = vectors[n], vectors[n + bit]
+            vectors[n], vectors[n + bit] = code.shuffle(*pair, low), code.shuffle(*pair, high)
+    return vectors
 
 
-def _quarter_turns(code: Code, a: Complex, b: Complex) -> tuple[Complex, Complex]:
-    """a - ib and a + ib."""
-    total, difference = _sum_and_difference(code, a, Complex(b.imag, b.real))
-    return Complex(total.real, difference.imag), Complex(difference.real, total.imag)
+def _vector(code: Code, value: ir.Value) -> ir.Value:
+    """Only a vector can be shuffled, even if it has one lane."""
+    is_vector = isinstance(value.type, ir.VectorType)
+    return value if is_vector else code.bitcast(value, ir.VectorType(value.type, 1))
 
 
-def _even(code: Code, inputs: Sequence[Complex]) -> Sequence[Complex]:
-    """The transform of two or four points."""
-    if len(inputs) == 2:
-        return _sum_and_difference(code, *inputs)
-    even, odd = (_sum_and_difference(code, *inputs[start::2]) for start in range(2))
-    first, third = _sum_and_difference(code, even[0], odd[0])
-    second, fourth = _quarter_turns(code, even[1], odd[1])
-    return first, second, third, fourth
-
-
-def _odd(
-    code: Code, inputs: Sequence[Complex], scalar: Callable[[float], ir.Value]
-) -> Sequence[Complex]:
-    """The transform of an odd number of points, in which k and -k share their products."""
-    radix = len(inputs)
-    halves = range(1, radix // 2 + 1)
-    sums, differences = zip(
-        *(_sum_and_difference(code, inputs[j], inputs[-j]) for j in halves), strict=True
-    )
-
-    def weighted(total: Complex, terms: Sequence[Complex], weights: Sequence[float]) -> Complex:
-        for term, weight in zip(terms, map(scalar, weights), strict=True):
-            total = Complex(
-                plus_product(code, total.real, term.real, weight),
-                plus_product(code, total.imag, term.imag, weight),
-            )
-        return total
-
-    outputs = list(inputs)
-    for term in sums:
-        outputs[0] = Complex(*map(code.fadd, outputs[0], term))
-    for k in halves:
-        angles = [2 * math.pi * (j * k % radix) / radix for j in halves]
-        sines = [math.sin(angle) for angle in angles]
-        even = weighted(inputs[0], sums, [math.cos(angle) for angle in angles])
-        leading = Complex(*(code.fmul(part, scalar(sines[0])) for part in differences[0]))
-        odd = weighted(leading, differences[1:], sines[1:])
-        outputs[k], outputs[-k] = _quarter_turns(code, even, odd)
-    return outputs
+def _lone(code: Code, vector: ir.Value) -> ir.Value:
+    return code.extract_lane(vector, 0) if vector.type.count == 1 else vector

@@ -67,6 +67,14 @@ def row_of(code: Code, buffer: Buffer, row: ir.Value) -> Buffer:
     return part_of(code, buffer, code.linear((row, size)), size)
 
 
+def as_real_numbers(buffer: Buffer) -> Buffer:
+    """With the two parts of complex numbers along a new last axis."""
+    element = buffer.type.element
+    if element.kind != "complex":
+        return buffer
+    return buffer.viewed(ArrayType(element.real, (*buffer.type.shape, 2)))
+
+
 def pick(code: Code, condition: ir.Value, chosen: ir.Value, otherwise: ir.Value) -> ir.Value:
     """A select on data, which the code generator must not turn into a branch."""
     value = code.select(condition, chosen, otherwise)

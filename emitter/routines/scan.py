@@ -11,10 +11,9 @@ from llvmlite import ir
 from slicewise.emitter.apply import apply_computation
 from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.hints import loop_hints
-from slicewise.emitter.routines.loops import as_written
+from slicewise.emitter.routines.loops import as_real_numbers, as_written
 from slicewise.emitter.values import index, lanes_of, zeros
 from slicewise.hlo.ir import Instruction
-from slicewise.hlo.types import ArrayType
 
 # The terms of a running sum that are added plainly, between two exact updates of its total.
 BLOCK_OF_ONE_COLUMN = 16  # Enough work to hide the latency of an update.
@@ -81,7 +80,7 @@ def running_sum(
     blocks so far, which the next block takes off again. Terms that are not negative never make
     the totals fall, and zeros leave them as they are, so they can be searched as a distribution.
     """
-    terms, initial, totals, excesses = map(_as_real_numbers, (*operands, *results))
+    terms, initial, totals, excesses = map(as_real_numbers, (*operands, *results))
     outer, length, _ = results[0].type.shape
     columns, parts = excesses.type.size, initial.type.size
     first, step = (length - 1, -1) if op.attrs["options"]["reverse"] else (0, 1)
@@ -155,14 +154,6 @@ def _joined(code: Code, values: Values) -> ir.Value:
     for lane, value in enumerate(values):
         vector = code.insert_lane(vector, value, lane)
     return vector
-
-
-def _as_real_numbers(buffer: Buffer) -> Buffer:
-    """The two parts of complex numbers are summed apart, as neighbouring columns."""
-    element = buffer.type.element
-    if element.kind != "complex":
-        return buffer
-    return buffer.viewed(ArrayType(element.real, (*buffer.type.shape, 2)))
 
 
 def _two_sum(code: Code, left: ir.Value, right: ir.Value) -> Values:

@@ -1,160 +1,236 @@
-"""Fourier transforms of any length, in terms of one routine: a forward transform of smooth length.
+"""Fourier transforms of any length, in terms of one routine that transforms many short lines.
 
-A complex array is held as its real and its imaginary plane throughout, so that all of the
-arithmetic vectorizes.
+The routine has a line in each lane of a vector. A line that is long, or has too few neighbours, is
+folded into a matrix, whose columns and then rows are such lines. A length with a large prime factor
+becomes a convolution of a smooth length.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from slicewise.hlo.types import F32, F64, PRED, ArrayType
+from slicewise.hlo.types import C64, C128, F32, F64, PRED, S32, ArrayType
 from slicewise.passes.expand.arrays import Array, Expansion, Results, concatenate, stack, where
+from slicewise.passes.tuning import tuning
 
-RADICES = (4, 2, 3, 5, 7, 11, 13)
-# Elements between the planes of the routine's scratch space, which keep the planes of a
-# power-of-two length from competing for the same cache sets.
-PLANE_GAP = 40
-
-
-@dataclass(frozen=True)
-class Planes:
-    real: Array
-    imag: Array
-
-    def map(self, function: Callable[[Array], Array]) -> Planes:
-        return Planes(function(self.real), function(self.imag))
-
-    def __getitem__(self, key: object) -> Planes:
-        return Planes(self.real[key], self.imag[key])
-
-    def __add__(self, other: Planes) -> Planes:
-        return Planes(self.real + other.real, self.imag + other.imag)
-
-    @property
-    def swapped(self) -> Planes:
-        """Swapping the planes before and after a forward transform makes it a backward one."""
-        return Planes(self.imag, self.real)
-
-    def times(self, factors: np.ndarray, axis: int) -> Planes:
-        """Multiplied by complex constants that vary along one axis."""
-        graph, shape, element = self.real.graph, self.real.shape, self.real.element
-        real, imag = (
-            graph.constant(part, element).broadcast(shape, [axis % len(shape)])
-            for part in (factors.real, factors.imag)
-        )
-        return Planes(self.real * real - self.imag * imag, self.real * imag + self.imag * real)
+FINE_TURNS = 16  # Neighbouring lines of a folded transform whose factors come from one table.
 
 
 def fft(graph: Expansion, operand: Array) -> Results:
     kind, lengths, result = graph.attrs["fft_type"], graph.attrs["fft_length"], graph.original.array
     if operand.type.size == 0 or 0 in lengths:
         return graph.zeros(result)
-    axes = range(operand.rank - len(lengths), operand.rank)
+    *others, last = range(operand.rank - len(lengths), operand.rank)
+    backward = kind.startswith("I")
+    scale = 1 / math.prod(lengths) if backward else 1
     if kind == "RFFT":
-        planes = _from_real(operand.real.convert(F64 if result.element.real is F64 else F32))
+        values = _from_real(operand.real.convert(F64 if result.element.real is F64 else F32))
     else:
-        planes = Planes(operand.real, operand.imag)
-    for axis in axes[:-1] if kind in ("RFFT", "IRFFT") else axes:
-        backward = kind.startswith("I")
-        planes = _forward(planes.swapped, axis).swapped if backward else _forward(planes, axis)
-    scale = 1 / math.prod(lengths)
-    if kind == "IRFFT":
-        return (_to_real(planes, lengths[-1]) * scale).convert(result.element)
-    if kind == "IFFT":
-        planes = planes.map(lambda plane: plane * scale)
-    return planes.real.apply("complex", planes.imag)
+        values = operand if operand.element.kind == "complex" else _complex(operand, operand.imag)
+        values = values if kind == "IRFFT" else _transform(values, last, backward, scale)
+    for axis in others:
+        values = _transform(values, axis, backward)
+    return (
+        _to_real(values, lengths[-1], scale).convert(result.element) if kind == "IRFFT" else values
+    )
 
 
-def _roots(powers: np.ndarray, order: int) -> np.ndarray:
-    """exp(-2 pi i powers / order), exact on the axes."""
-    quarters, rest = np.divmod(4 * (powers % order), order)
+def _complex(real: Array, imag: Array) -> Array:
+    return real.apply("complex", imag)
+
+
+def _times(values: Array, factors: np.ndarray, axis: int) -> Array:
+    """Multiplied by complex constants that vary along one axis."""
+    real, imag = (
+        values.graph.constant(part, values.element.real).broadcast(values.shape, [axis])
+        for part in (factors.real, factors.imag)
+    )
+    a, b = values.real, values.imag
+    return _complex(a * real - b * imag, a * imag + b * real)
+
+
+def _roots(powers: np.ndarray, order: int, backward: bool = False) -> np.ndarray:
+    """exp(-2 pi i powers / order), or its conjugate. Exact on the axes."""
+    quarters, rest = np.divmod(4 * ((-powers if backward else powers) % order), order)
     return np.array([1, -1j, -1, 1j])[quarters] * np.exp(rest * (-0.5j * np.pi / order))
 
 
 def _radices(length: int) -> tuple[int, ...] | None:
     found = []
-    for radix in RADICES:
+    for radix in (4, 2, 3, 5, *range(7, tuning().largest_radix + 1, 2)):
         while length % radix == 0:
             found.append(radix)
             length //= radix
     return tuple(found) if length == 1 else None
 
 
-def _forward(planes: Planes, axis: int) -> Planes:
-    graph, shape, element = planes.real.graph, planes.real.shape, planes.real.element
-    radices = _radices(shape[axis])
-    if radices is None:
-        return _by_convolution(planes, axis)
-    if not radices:
-        return planes
-    # For each pass: cosines then sines, each [radix - 1, length left after the pass].
-    tables, length = [], shape[axis]
+def _folded_height(length: int, lines: int) -> int:
+    """The rows of the matrix that a smooth line is folded into, which is 1 if it stays whole."""
+    tallest = min(math.isqrt(length), tuning().longest_fft_line)
+    height = max(each for each in range(1, tallest + 1) if length % each == 0)
+    gains_lanes = lines < tuning().fft_lines and height >= 2 * lines
+    return height if length > tuning().longest_fft_line or gains_lanes else 1
+
+
+def _is_direct(length: int, lines: int) -> bool:
+    return _radices(length) is not None and _folded_height(length, lines) == 1
+
+
+def _lines(
+    source: Array,
+    result: ArrayType,
+    length: int,
+    axes: tuple[int, int],
+    backward: bool,
+    scale: float = 1,
+    factors: Sequence[Array] = (),
+) -> Array:
+    """The routine. `length` counts complex points, and `axes` are theirs in the two arrays."""
+    graph, radices = source.graph, _radices(length)
+    assert radices is not None
+    places = np.zeros(1, int)
     for radix in radices:
-        roots = _roots(np.outer(np.arange(1, radix), np.arange(length // radix)), length).ravel()
-        tables += [roots.real, roots.imag]
-        length //= radix
-    twiddles = graph.constant(np.concatenate(tables), element)
-    rows = planes.map(lambda plane: plane.around(axis))
-    scratch = ArrayType(element, (4, math.prod(shape[axis:]) + PLANE_GAP))
-    real, imag, _ = graph.routine(
+        places = (places[:, None] + len(places) * np.arange(radix)).ravel()
+    tables = [
+        graph.constant(
+            _roots(np.arange(length), length), C128 if source.element.real is F64 else C64
+        ),
+        graph.constant([*places, length], S32),
+    ]
+    kind = "from real" if source.element.kind == "float" else "complex"
+    (found,) = graph.routine(
         "fft",
-        [rows.real, rows.imag, twiddles],
-        [rows.real.type, rows.imag.type, scratch],
+        [source, *tables, *factors],
+        [result],
+        kind="to real" if result.element.kind == "float" else kind,
         radices=radices,
+        axes=axes,
+        backward=backward,
+        scale=scale,
+        line_work=length * (16 + 2 * sum(radices)),
     )
-    return Planes(real.reshape(*shape), imag.reshape(*shape))
+    return found
 
 
-def _by_convolution(planes: Planes, axis: int) -> Planes:
+def _transform(values: Array, axis: int, backward: bool, scale: float = 1) -> Array:
+    """Of complex numbers, along one axis."""
+    outer, length, inner = values.around(axis).shape
+    if _radices(length) is None:
+        return _by_convolution(values, axis, backward, scale)
+    if inner >= min(tuning().fft_lines, max(outer, 2)) and _is_direct(length, inner):
+        lines = values.around(axis)
+        return _lines(lines, lines.type, length, (1, 1), backward, scale).reshape(*values.shape)
+    if inner > 1:
+        last = values.rank - 1
+        return _transform(values.move_axis(axis, last), last, backward, scale).move_axis(last, axis)
+    if _is_direct(length, outer):
+        lines = values.reshape(1, outer, length)
+        return _lines(lines, lines.type, length, (2, 2), backward, scale).reshape(*values.shape)
+    height = _folded_height(length, outer)
+    return _folded(values.reshape(outer, height, length // height), backward, scale).reshape(
+        *values.shape
+    )
+
+
+def _folded(matrix: Array, backward: bool, scale: float) -> Array:
+    """Transform the columns, multiply entry (k, j) by the root to the kj, and transform the rows.
+
+    The result is the transposed matrix.
+    """
+    graph, (outer, height, width) = matrix.graph, matrix.shape
+    coarse, fine = (
+        _roots(np.outer(lines, np.arange(height)), height * width, backward)
+        for lines in (np.arange(0, width, FINE_TURNS), np.arange(2 * FINE_TURNS))
+    )
+    factors = [
+        graph.constant(coarse, matrix.element),
+        graph.constant(np.stack([fine.T.real, fine.T.imag], 1), matrix.element.real),
+    ]
+    turned = _lines(matrix, matrix.type, height, (1, 1), backward, factors=factors)
+    if width > tuning().longest_fft_line:
+        return _transform(turned, 2, backward, scale).transposed
+    result = ArrayType(matrix.element, (outer, width, height))
+    return _lines(turned, result, width, (2, 1), backward, scale)
+
+
+def _by_convolution(values: Array, axis: int, backward: bool, scale: float) -> Array:
     """Bluestein: as 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution with a chirp."""
-    length = planes.real.shape[axis]
+    length = values.shape[axis]
     least = 2 * length - 1
-    padded = min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
-    chirp = _roots(np.arange(length, dtype=np.int64) ** 2, 2 * length)
+    odd_parts = (1, 3, 5, 9, 15, 25, 27, 45, 75)
+    padded = min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)
+    chirp = _roots(np.arange(length, dtype=np.int64) ** 2, 2 * length, backward)
     kernel = np.concatenate([chirp, np.zeros(padded - least), chirp[:0:-1]]).conj()
-    wide = planes.times(chirp, axis).map(lambda plane: plane.pad({axis: (0, padded - length, 0)}))
-    spectrum = _forward(wide, axis).times(np.fft.fft(kernel) / padded, axis)
-    convolved = _forward(spectrum.swapped, axis).swapped
-    return convolved[(*[slice(None)] * axis, slice(length))].times(chirp, axis)
+    wide = _times(values, chirp, axis).pad({axis: (0, padded - length, 0)})
+    spectrum = _times(_transform(wide, axis, False), np.fft.fft(kernel) / padded, axis)
+    convolved = _transform(spectrum, axis, True)
+    return _times(convolved[(*[slice(None)] * axis, slice(length))], chirp * scale, axis)
 
 
-def _from_real(signal: Array) -> Planes:
-    """Half of the spectrum along the last axis."""
-    length, last = signal.shape[-1], signal.rank - 1
-    half = length // 2
-    if length % 2:
-        return _forward(Planes(signal, signal.like(0)), last)[..., : half + 1]
-    # The even and the odd samples go through one transform of half the length, as its two planes.
-    packed = _forward(Planes(signal[..., ::2], signal[..., 1::2]), last)
-    cycle = packed.map(lambda plane: concatenate([plane, plane[..., :1]], -1))
-    mirror = cycle.map(lambda plane: plane.reverse(-1))
-    even = Planes(cycle.real + mirror.real, cycle.imag - mirror.imag)
-    odd = Planes(cycle.imag + mirror.imag, mirror.real - cycle.real)
-    return (even + odd.times(_roots(np.arange(half + 1), length), -1)).map(
-        lambda plane: plane * 0.5
+def _untangling(length: int, backward: bool) -> np.ndarray:
+    """The even and the odd samples of a real line go through one transform, as complex numbers.
+
+    With a = Z[k] and b = conj(Z[-k]), twice the spectrum is (a + b) + (a - b) times these.
+    """
+    return (1j if backward else -1j) * _roots(np.arange(length // 2 + 1), length, backward)
+
+
+def _real_lines(source: Array, result: ArrayType, length: int, scale: float) -> Array | None:
+    """Between real lines of this length and their spectra in one routine, if that suits them."""
+    lines, backward = math.prod(source.shape[:-1]), result.element.kind == "float"
+    points = length if length % 2 else length // 2
+    if not _is_direct(points, lines):
+        return None
+    factors = []
+    if points < length:
+        element = (source if backward else result).element
+        factors = [source.graph.constant(_untangling(length, backward), element)]
+        scale *= 1 if backward else 0.5
+    rows = source.reshape(1, lines, source.shape[-1])
+    type_ = ArrayType(result.element, (1, lines, result.shape[-1]))
+    return _lines(rows, type_, points, (2, 2), backward, scale, factors).reshape(*result.shape)
+
+
+def _untangled(values: Array, mirrored: Array, factors: np.ndarray, scale: float) -> Array:
+    real, imag = values.real, values.imag
+    odd = _complex(real - mirrored.real, imag + mirrored.imag)
+    odd = _times(odd, factors, values.rank - 1)
+    return _complex(
+        (real + mirrored.real + odd.real) * scale, (imag - mirrored.imag + odd.imag) * scale
     )
 
 
-def _to_real(spectrum: Planes, length: int) -> Array:
-    """The signal with this half of a spectrum, times its length."""
-    graph, shape = spectrum.real.graph, spectrum.real.shape
-    half, last = length // 2, len(shape) - 1
-    # A frequency that is its own mirror image has no imaginary part, whatever the operand says.
-    paired = graph.constant(2 * np.arange(half + 1) % length != 0, PRED).broadcast(shape, [last])
-    spectrum = Planes(spectrum.real, where(paired, spectrum.imag, 0))
-    mirror = spectrum[..., 1:].map(lambda plane: plane.reverse(-1))
+def _from_real(signal: Array) -> Array:
+    """Half of the spectrum along the last axis."""
+    *batch, length = signal.shape
+    half, last = length // 2, len(batch)
+    result = ArrayType(C128 if signal.element is F64 else C64, (*batch, half + 1))
+    if direct := _real_lines(signal, result, length, 1):
+        return direct
     if length % 2:
-        real = concatenate([spectrum.real, mirror.real], -1)
-        imag = concatenate([spectrum.imag, -mirror.imag], -1)
-        return _forward(Planes(imag, real), last).imag
-    front = spectrum[..., :half]
-    even = Planes(front.real + mirror.real, front.imag - mirror.imag)
-    odd = Planes(front.real - mirror.real, front.imag + mirror.imag)
-    packed = even + odd.times(1j * _roots(-np.arange(half), length), -1)
-    samples = _forward(packed.swapped, last).swapped
-    return stack([samples.real, samples.imag], -1).reshape(*shape[:-1], length)
+        return _transform(_complex(signal, signal.like(0)), last, False)[..., : half + 1]
+    packed = _transform(_complex(signal[..., ::2], signal[..., 1::2]), last, False)
+    cycle = concatenate([packed, packed[..., :1]], -1)
+    return _untangled(cycle, cycle.reverse(-1), _untangling(length, False), 0.5)
+
+
+def _to_real(spectrum: Array, length: int, scale: float) -> Array:
+    """The signal with this half of a spectrum."""
+    graph, (*batch, _) = spectrum.graph, spectrum.shape
+    half, last = length // 2, len(batch)
+    result = ArrayType(spectrum.element.real, (*batch, length))
+    if direct := _real_lines(spectrum, result, length, scale):
+        return direct
+    # A frequency that is its own mirror image has no imaginary part, whatever the operand says.
+    paired = graph.constant(2 * np.arange(half + 1) % length != 0, PRED)
+    imag = where(paired.broadcast(spectrum.shape, [last]), spectrum.imag, 0)
+    spectrum = _complex(spectrum.real, imag)
+    mirrored = spectrum[..., 1:].reverse(-1)
+    if length % 2:
+        return _transform(concatenate([spectrum, mirrored.conjugate()], -1), last, True, scale).real
+    packed = _untangled(spectrum[..., :half], mirrored, _untangling(length, True)[:half], scale)
+    samples = _transform(packed, last, True)
+    return stack([samples.real, samples.imag], -1).reshape(*result.shape)

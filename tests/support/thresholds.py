@@ -8,6 +8,8 @@ _EAGER = {
     "shared_routine_work": 1,
     "shortest_vector_sort": 2,
     "vector_batch": 1,
+    "longest_fft_line": 6,
+    "largest_radix": 5,
     "task_work": 1,
     "task_trips": 16,
     "inline_weight_in_a_loop": 100,

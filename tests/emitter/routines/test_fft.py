@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
-from support.one_op import check_compiled, sample
+from support.one_op import assert_same, check_compiled, program, sample
+
+import slicewise
+from slicewise.passes.tuning import tuned
 
 
 @pytest.mark.parametrize(
@@ -18,9 +22,36 @@ from support.one_op import check_compiled, sample
         ("IRFFT", "c128", (2, 10), "19"),
         ("IRFFT", "c64", (2, 1), "1"),
         ("FFT", "c64", (0, 8), "8"),
+        ("FFT", "c64", (19, 2 * 197), "394"),
+        ("IFFT", "c64", (19, 60, 21), "60,21"),
+        ("RFFT", "f32", (35, 100), "100"),
+        ("RFFT", "f64", (2 * 211,), "422"),
+        ("RFFT", "f64", (999,), "999"),
+        ("IRFFT", "c64", (35, 51), "100"),
+        ("IRFFT", "c64", (35, 50), "99"),
+        ("IRFFT", "c128", (301,), "600"),
+        ("IRFFT", "c128", (113,), "225"),
     ],
 )
 def test_a_transform_of_any_length_is_accurate(kind, element, shape, lengths):
     tolerance = 1e-14 if element in ("f64", "c128") else 2e-6
     body = f"r = fft(x0), fft_type={kind}, fft_length={{{lengths}}}"
     check_compiled(body, sample(element, *shape), tolerance=tolerance)
+
+
+@pytest.mark.parametrize("tile_bytes", [1, 1 << 18])
+def test_a_line_that_is_folded_several_times_is_right_on_threads(tile_bytes):
+    x = sample("c128", 3, 1080)
+    with tuned(longest_fft_line=12, shared_routine_work=1, fft_tile_bytes=tile_bytes):
+        exe = slicewise.compile(
+            program("r = fft(x0), fft_type=IFFT, fft_length={1080}", x), threads=2
+        )
+    assert_same(exe(x), np.fft.ifft(x), 1e-14)
+
+
+@pytest.mark.parametrize("shape", [(20, 16), (20, 15), (1, 600)])
+def test_the_ends_of_a_real_spectrum_have_the_angle_of_a_real_number(shape):
+    x = sample("f32", *shape) - 3 * (np.arange(shape[1]) % 2 == 0).astype(np.float32)
+    body = f"r = fft(x0), fft_type=RFFT, fft_length={{{shape[1]}}}"
+    ends = slicewise.compile(program(body, x))(x)[:, [0, 0 if shape[1] % 2 else -1]]
+    assert (np.angle(ends) == np.float32(np.pi)).all()
