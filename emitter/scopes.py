@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import TypeVar
 
 from llvmlite import ir
 
+from slicewise.analysis.pointers import LOADED, Pointers, Region, Unknown
 from slicewise.analysis.scopes import Among, Below, Scope, ScopeLists, encode, footprint
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.llvmlite_private import forget_text
+from slicewise.emitter.claims import claims_of
+from slicewise.emitter.llvmlite_private import add_attribute, forget_text
+from slicewise.emitter.scope_checks import Checks, addresses_of_slices
 from slicewise.hlo.errors import ArgumentError
 
 Access = TypeVar("Access", bound=ir.Instruction)
@@ -132,6 +135,55 @@ class AliasScopes:
             _attach(instruction, kind, self.module, [*others, self._lists[touched][side]])
         return instruction
 
+    def annotate_function(
+        self,
+        function: ir.Function,
+        roots: Mapping[ir.Value, Slice | Iterable[Slice]],
+        *,
+        checked: bool = False,
+        bases: Mapping[Allocation, ir.Value] | None = None,
+        on_failure: ir.Function | None = None,
+    ) -> dict[ir.Instruction, str]:
+        """Annotate each access of a finished function that can be traced to the root pointers.
+
+        Returns the instructions that got no claim, each with the reason. With `checked`, a false
+        claim prints the access and aborts, or is passed as a C string to `on_failure`. `bases`
+        says where allocations start, if the roots do not.
+        """
+        _check_function(function, self.module)
+        if not isinstance(roots, Mapping):
+            raise ArgumentError(f"roots must map pointers to slices, got {type(roots).__name__}")
+        if not checked and (bases or on_failure):
+            raise ArgumentError("bases and on_failure are for checked=True")
+        named: dict[ir.Value, list[Slice]] = {}
+        regions: dict[ir.Value, Region] = {}
+        for pointer, given in roots.items():
+            _check_pointer(pointer, function, "a root")
+            named[pointer] = _checked(given if isinstance(given, Iterable) else [given])
+            name = f"the root {pointer.get_reference()}"
+            regions[pointer] = (
+                Region(name, otherwise=LOADED)
+                if named[pointer]
+                else Unknown(f"{name}, which has no slices")
+            )
+        for allocation, pointer in (bases or {}).items():
+            if not isinstance(allocation, Allocation):
+                raise ArgumentError(f"bases must have Allocations as keys, not {allocation!r}")
+            _check_pointer(pointer, function, "a base")
+        pointers = Pointers(function, regions)
+        claims = claims_of(pointers, {regions[pointer]: named[pointer] for pointer in named})
+        if checked:
+            addresses = addresses_of_slices(claims, named, bases or {})
+            checks = Checks(function, pointers, claims, on_failure)
+            for pointer, offset, slice_ in addresses:
+                checks.place(checks.after(pointer), slice_, pointer, slice_.size, offset)
+        for instruction, slices in claims.slices.items():
+            self.annotate(instruction, *slices)
+        # In a loop that inlining or a tail call makes, one call's claims would cover the next's.
+        add_attribute(function.attributes, '"disable-tail-calls"="true"')
+        function.attributes.add("noinline")
+        return claims.left_out
+
     def _entries(self, slices: frozenset[Slice], side: int) -> list[_Identity]:
         if len(self._encoded) != len(self._lists):
             self._encode()
@@ -217,6 +269,31 @@ def _check_instruction(instruction: ir.Instruction, module: ir.Module) -> None:
         raise ArgumentError(f"expected an llvmlite instruction, got {type(instruction).__name__}")
     if instruction.module is not module:
         raise ArgumentError(f"this {instruction.opname} belongs to another module than the scopes")
+
+
+def _check_function(function: ir.Function, module: ir.Module) -> None:
+    if not isinstance(function, ir.Function):
+        raise ArgumentError(f"expected an llvmlite.ir.Function, got {type(function).__name__}")
+    if function.module is not module:
+        raise ArgumentError(f"function {function.name!r} belongs to another module than the scopes")
+    if not function.blocks:
+        raise ArgumentError(f"function {function.name!r} has no body")
+    if "alwaysinline" in function.attributes:
+        raise ArgumentError(
+            f"function {function.name!r} is alwaysinline, but its claims hold for only one call"
+        )
+    for block in function.blocks:
+        if not block.is_terminated:
+            raise ArgumentError(f"block {block.name!r} of {function.name!r} is not finished")
+
+
+def _check_pointer(pointer: ir.Value, function: ir.Function, role: str) -> None:
+    if not isinstance(getattr(pointer, "type", None), ir.PointerType):
+        raise ArgumentError(f"{role} must be an llvmlite pointer, not {pointer!r}")
+    owner = pointer.function if isinstance(pointer, ir.Instruction) else None
+    owner = owner or getattr(pointer, "parent", function)
+    if owner is not function and owner is not function.module:
+        raise ArgumentError(f"{role}, {pointer.get_reference()}, is not of {function.name!r}")
 
 
 def _parts(node: ir.MDValue | None) -> Sequence[ir.MDValue]:
