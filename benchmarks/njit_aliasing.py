@@ -1,13 +1,12 @@
-"""Time slicewise.njit against numba.njit on kernels that possible aliasing holds back."""
-
-import timeit
+"""How the gain of slicewise.njit depends on the size of the arrays, down to where it is a loss."""
 
 import numba
 import numpy as np
+from numba_kernels import nanoseconds
 
 import slicewise
 
-SIZE = 512
+SIZES = (3, 16, 64, 512)
 
 
 def many_arrays(state, rates):
@@ -35,44 +34,35 @@ def gather(out, table, indices, scale):
         out[i] = np.sqrt(x * x + scale[1])
 
 
-def stencil(out, x):
-    for i in range(1, x.size - 1):
-        out[i] = x[i - 1] + x[i] + x[i + 1]
-
-
-def repeated(decorator, kernel, times):
-    """Calls from compiled code, so that unboxing the arguments does not hide the loop."""
-    compiled = decorator(kernel)
-
-    @numba.njit
-    def run(*arguments):
-        for _ in range(times):
-            compiled(*arguments)
-
-    return run
+def gather_and_return(out, table, indices):
+    """Numba can drop the result's reference count only where it inlines the function."""
+    for i in range(out.size):
+        out[i] = np.sqrt(table[indices[i]])
+    return out
 
 
 def main():
     rng = np.random.default_rng(0)
 
-    def floats(size=SIZE):
-        return rng.random(size, np.float32)
+    def floats(count, size):
+        return tuple(rng.random((count, size), np.float32))
+
+    def indices(size):
+        return rng.integers(0, size, size, np.uint32)
 
     cases = {
-        many_arrays: [tuple(floats() for _ in range(12)) for _ in range(2)],
-        gather: [floats(), floats(), rng.integers(0, SIZE, SIZE, np.uint32), floats(2)],
-        stencil: [floats(), floats()],
+        gather: lambda size: (*floats(2, size), indices(size), *floats(1, 2)),
+        gather_and_return: lambda size: (*floats(2, size), indices(size)),
+        many_arrays: lambda size: (floats(12, size), floats(12, size)),
     }
-    print(f"{'kernel':<12} {'numba.njit':>11} {'slicewise':>11} {'ratio':>6}")
-    for kernel, arguments in cases.items():
-        runs = [repeated(decorator, kernel, 1000) for decorator in (numba.njit, slicewise.njit)]
-        best = [float("inf")] * 2
-        for _ in range(20):
-            for position, run in enumerate(runs):
-                seconds = timeit.timeit(lambda run=run, given=arguments: run(*given), number=1)
-                best[position] = min(best[position], seconds)
-        theirs, ours = (seconds * 1e6 for seconds in best)
-        print(f"{kernel.__name__:<12} {theirs:>8.0f} ns {ours:>8.0f} ns {theirs / ours:>6.1f}")
+    print(f"{'ns, numba / slicewise':22}", *(f"{size:13}" for size in SIZES))
+    for function, make_arguments in cases.items():
+        kernels = [jit(function) for jit in (numba.njit, slicewise.njit)]
+        rows = [
+            nanoseconds([(kernel, arguments) for kernel in kernels])
+            for arguments in map(make_arguments, SIZES)
+        ]
+        print(f"{function.__name__:22}", *(f"{theirs:6.0f} /{ours:5.0f}" for theirs, ours in rows))
 
 
 if __name__ == "__main__":

@@ -129,6 +129,13 @@ class Tuning:
     # After so many loops with unknown trip counts, the counters of further ones are hidden from it.
     analyzed_loops: int = 16
 
+    # Numba's functions. The ratios are over `numba.njit`, on Zen 5.
+    inlined_callee_lines: int = 4000  # Of IR, with what it calls. This bounds the time to compile.
+    work_per_scattered_access: int = 2  # With less arithmetic, vectors ran at 0.7 to 0.95.
+    accesses_saved: int = 2  # With one fewer in a loop, kernels ran at 0.94 to 1.12.
+    # So many run while one step of a recurrence does. Loops with fewer ran at 0.83 to 1.14.
+    instructions_per_carried_step: int = 12
+
 
 _CURRENT = ContextVar("tuning", default=Tuning())  # noqa: B039 (it is frozen)
 tuning = _CURRENT.get

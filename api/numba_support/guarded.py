@@ -1,172 +1,158 @@
-"""A Numba pipeline that compiles a function with and without the promise of separate arrays.
+"""A Numba pipeline that gives a function a second variant, with alias scopes on its accesses.
 
-Numba lowers the body once. LLVM inlines it twice: as it is, and into a function whose `noalias`
-parameters are the arrays' data pointers. The function that callers see compares the arrays' byte
-ranges and picks one. Numba's own `noalias` flag would also mark the pointers to reference counts,
-which two views of one array share even when their data is apart.
+It steps in where Numba has linked a function with its callees and is about to optimize. A copy with
+the callees inlined is traced and annotated. If that makes a loop better, the function that callers
+see becomes a guard: it compares the byte ranges of its arguments, and runs either that copy or the
+code that Numba made. If not, Numba's module is left as it is.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler import Compiler
-from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+from numba.core.cpu import CPUContext
 
-from slicewise.numba_support.reach import reaches_other_memory
+from slicewise.emitter.scopes import AliasScopes
+from slicewise.hlo.errors import UnsupportedError
+from slicewise.numba_support import checked, payoff
+from slicewise.numba_support.arguments import Extents, Regions
+from slicewise.numba_support.inlining import VARIANT, alone, inlined, share_variables
+from slicewise.numba_support.lifting import Lifted, definition
+from slicewise.numba_support.report import Findings, record
+from slicewise.numba_support.tracing import Traced
 
-# Values through which no array's memory can be reached.
-_WITHOUT_POINTERS = (
-    types.Number,
-    types.Boolean,
-    types.NoneType,
-    types.Omitted,
-    types.NPDatetime,
-    types.NPTimedelta,
-    types.EnumMember,
-    types.SliceType,
-    types.DType,
-    types.NumberClass,
-    types.StringLiteral,
-    types.UnicodeType,
-    types.Dispatcher,
-)
-
-
-class _Leaf(NamedTuple):
-    """An argument, or a part of one that is reached through tuples."""
-
-    number: int
-    path: tuple[int, ...]
-    type: types.Type
-
-    @property
-    def is_array(self) -> bool:
-        return type(self.type) is types.Array and isinstance(self.type.dtype, _WITHOUT_POINTERS)
-
-    def extract(self, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
-        value = arguments[self.number]
-        return builder.extract_value(value, list(self.path)) if self.path else value
-
-
-def _leaves(number: int, type_: types.Type, path: tuple[int, ...] = ()) -> Iterator[_Leaf]:
-    if isinstance(type_, types.BaseTuple):
-        for position, element in enumerate(type_.types):
-            yield from _leaves(number, element, (*path, position))
-    elif not isinstance(type_, _WITHOUT_POINTERS):
-        yield _Leaf(number, path, type_)
-
-
-class _GuardedLower(Lower):
-    def lower_normal_function(self, fndesc: Any) -> None:
-        arrays = [leaf for n, type_ in enumerate(fndesc.argtypes) for leaf in _leaves(n, type_)]
-        if not arrays or not all(leaf.is_array for leaf in arrays) or self.context.enable_debuginfo:
-            super().lower_normal_function(fndesc)
-            return
-        inner = copy.copy(fndesc)
-        inner.mangled_name += ".body"
-        super().lower_normal_function(inner)
-        body = self.function
-        body.linkage = "internal"
-        body.attributes.add("alwaysinline")
-        is_blind = reaches_other_memory(body, self.library, fndesc.mangled_name)
-
-        entry = self.context.declare_function(self.module, fndesc)
-        builder = ir.IRBuilder(entry.append_basic_block())
-        if not is_blind:
-            arguments = self.call_conv.decode_arguments(builder, fndesc.argtypes, entry)
-            records = [
-                self.context.make_array(leaf.type)(
-                    self.context, builder, leaf.extract(builder, arguments)
-                )
-                for leaf in arrays
-            ]
-            pointers = [record.data for record in records]
-            separate = self._separate_variant(body, arrays, [each.type for each in pointers])
-            with builder.if_then(_are_separate(builder, arrays, records), likely=True):
-                builder.ret(builder.call(separate, [*entry.args, *pointers]))
-        builder.ret(builder.call(body, entry.args))
-
-    def _separate_variant(
-        self, body: ir.Function, arrays: Sequence[_Leaf], pointer_types: Sequence[ir.Type]
-    ) -> ir.Function:
-        """Takes the body's parameters, then the data pointers to use in place of the arrays'."""
-        type_ = ir.FunctionType(body.ftype.return_type, [*body.ftype.args, *pointer_types])
-        function = ir.Function(self.module, type_, f"{self.fndesc.mangled_name}.separate")
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        builder = ir.IRBuilder(function.append_basic_block())
-        first, end = len(body.args) - len(self.call_conv.get_arguments(body)), len(body.args)
-        packer = self.context.get_arg_packer(self.fndesc.argtypes)
-        arguments = list(packer.from_arguments(builder, function.args[first:end]))
-        for leaf, pointer in zip(arrays, function.args[end:], strict=True):
-            pointer.add_attribute("noalias")
-            field = self.context.data_model_manager[leaf.type].get_field_position("data")
-            place = [*leaf.path, field]
-            arguments[leaf.number] = builder.insert_value(arguments[leaf.number], pointer, place)
-        packed = packer.as_arguments(builder, arguments)
-        builder.ret(builder.call(body, [*function.args[:first], *packed]))
-        return function
-
-
-def _are_separate(builder: ir.IRBuilder, arrays: Sequence[_Leaf], records: list[Any]) -> ir.Value:
-    """Whether no array that can be written has a byte range that meets another array's."""
-    order = sorted(range(len(arrays)), key=lambda position: not arrays[position].type.mutable)
-    word = cgutils.intp_t
-    starts, ends = (cgutils.alloca_once(builder, word, size=len(arrays)) for _ in range(2))
-    for slot, position in enumerate(order):
-        for column, bound in zip((starts, ends), _bounds(builder, records[position]), strict=True):
-            builder.store(bound, cgutils.gep(builder, column, slot))
-
-    def load(column: ir.Value, slot: ir.Value) -> ir.Value:
-        return builder.load(cgutils.gep(builder, column, slot))
-
-    overlap = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    with cgutils.for_range(builder, word(sum(leaf.type.mutable for leaf in arrays))) as outer:
-        start, end = load(starts, outer.index), load(ends, outer.index)
-        with cgutils.for_range(builder, word(len(arrays)), builder.add(outer.index, word(1))) as at:
-            meets = builder.and_(
-                builder.icmp_unsigned("<", start, load(ends, at.index)),
-                builder.icmp_unsigned("<", load(starts, at.index), end),
-            )
-            builder.store(builder.or_(builder.load(overlap), meets), overlap)
-    return builder.not_(builder.load(overlap))
-
-
-def _bounds(builder: ir.IRBuilder, array: Any) -> tuple[ir.Value, ir.Value]:
-    """The address of the array's lowest byte, and the one after its highest."""
-    zero, one = cgutils.intp_t(0), cgutils.intp_t(1)
-    start = builder.ptrtoint(array.data, cgutils.intp_t)
-    end = builder.add(start, array.itemsize)
-    shape, strides = (cgutils.unpack_tuple(builder, each) for each in (array.shape, array.strides))
-    for size, stride in zip(shape, strides, strict=True):
-        reach = builder.mul(builder.sub(size, one), stride)
-        is_backward = builder.icmp_signed("<", reach, zero)
-        start = builder.add(start, builder.select(is_backward, reach, zero))
-        end = builder.add(end, builder.select(is_backward, zero, reach))
-    is_empty = builder.icmp_signed("==", array.nitems, zero)
-    return builder.select(is_empty, zero, start), builder.select(is_empty, zero, end)
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _GuardedLowering(NativeLowering):
-    _name = "slicewise_guarded_lowering"
-    lowering_class = _GuardedLower
+_PRANGE_BODY = "__numba_parfor_gufunc"
+_WIDE_VIEWS = re.compile(r"(as_strided)_impl|impl_([cf]array)")  # In the symbols of their code.
 
 
 class GuardedCompiler(Compiler):
-    def define_pipelines(self) -> list[Any]:
-        pipelines = super().define_pipelines()
-        for pipeline in pipelines:
-            pipeline.passes = [
-                (_GuardedLowering if step is NativeLowering else step, description)
-                for step, description in pipeline.passes
-            ]
-        return pipelines
+    is_checked = False
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # Of all that a pipeline can replace, only the context also reaches the bodies of `prange`.
+        context = self.state.targetctx = copy.copy(self.state.targetctx)
+        context.__class__, context.compiler = _Context, self
+
+
+class CheckedCompiler(GuardedCompiler):
+    is_checked = True
+
+
+class _Context(CPUContext):
+    def post_lowering(self, module: ir.Module, library: Any) -> None:
+        super().post_lowering(module, library)
+        is_body = self.fndesc.qualname.startswith(_PRANGE_BODY)
+        if is_body or library is self.compiler.state.library:
+            library._optimize_final_module = _Rewrite(self, library, is_body).run
+
+
+class _Rewrite:
+    def __init__(self, context: _Context, library: Any, is_body: bool) -> None:
+        self.context, self.library, self.fndesc = context, library, context.fndesc
+        self.name, self.is_checked = context.fndesc.mangled_name, context.compiler.is_checked
+        self.findings = Findings(is_body)
+        self.compared: list[str] = []
+
+    def run(self) -> None:
+        library = self.library
+        del library._optimize_final_module
+        text = str(library._final_module)
+        try:
+            library._final_module = self._guarded(text, self._variant(text))
+        except UnsupportedError as refusal:
+            self.findings.refusal = str(refusal)
+        except RuntimeError as error:  # LLVM's. Intrinsics can hold any IR, and Numba's is right.
+            self.findings.refusal = f"a variant could not be made: {error}"
+        library._optimize_final_module()
+        record(self.findings, self.name, library._final_module)
+
+    def _variant(self, text: str) -> str:
+        """A module with the annotated copy. Raises if there can be none, or should be none."""
+        context, fndesc, name = self.context, self.fndesc, self.name
+        if isinstance(fndesc.restype, types.Generator):
+            raise UnsupportedError("it is a generator")
+        if "!DICompileUnit(" in text:
+            raise UnsupportedError("it or a function that it calls is compiled for a debugger")
+        if maker := _WIDE_VIEWS.search(text):
+            called = maker[1] or maker[2]
+            raise UnsupportedError(f"{called} can make a view that reaches outside its array")
+        text = payoff.tagged(text, VARIANT)
+        lifted = Lifted(inlined(text, name, self.library.codegen), name)
+        traced = Traced(lifted.function, Regions(context, fndesc.args, fndesc.argtypes), text)
+        self.findings.add(traced)
+        self.compared = list(dict.fromkeys(each for pair in traced.pairs for each in pair))
+        if self.is_checked:
+            self.compared = checked.add_checks(context, lifted, traced)
+        scopes = AliasScopes(lifted.module)
+        for instruction, slices in traced.claims.slices.items():
+            scopes.annotate(instruction, *slices)
+        # In a loop that inlining or a tail call makes, one call's claims would cover the next's.
+        variant = lifted.text(f"{name}.separate", 'noinline "disable-tail-calls"="true"')
+        better_scalar = set() if self.is_checked else self._if_it_pays(text, variant)
+        return payoff.finished(variant, better_scalar)
+
+    def _if_it_pays(self, plain: str, variant: str) -> set[int]:
+        """The tags of the accesses whose loops should stay scalar."""
+        if not payoff.has_loop(variant):
+            raise UnsupportedError("it has no loop, so a guard would only cost time")
+        found = payoff.compare(
+            self._optimized(plain, self.name), self._optimized(variant, f"{self.name}.separate")
+        )
+        if found.has_loss:
+            raise UnsupportedError("a loop that Numba vectorizes would no longer be vectorized")
+        if not found.gains:
+            raise UnsupportedError("no loop gets better, so a guard would only cost time")
+        self.findings.gains = found.gains
+        return found.better_scalar
+
+    def _optimized(self, text: str, name: str) -> str:
+        trial = self.library.codegen.create_library("trial")
+        trial._final_module = alone(text, name)
+        trial._optimize_final_module()
+        return str(trial._final_module)
+
+    def _guarded(self, text: str, variant: str) -> binding.ModuleRef:
+        """Numba's module, in which a guard has taken the function's place."""
+        context, fndesc, name = self.context, self.fndesc, self.name
+        guard = self.library.create_ir_module("guard")
+        entry = context.declare_function(guard, fndesc)
+        builder = ir.IRBuilder(entry.append_basic_block())
+        values = context.call_conv.decode_arguments(builder, fndesc.argtypes, entry)
+        arguments = zip(fndesc.args, fndesc.argtypes, values, strict=True)
+        extents = Extents(context, builder, self.compared, arguments)
+
+        def return_from(suffix: str, *arguments: ir.Value) -> None:
+            type_ = ir.FunctionType(entry.ftype.return_type, [each.type for each in arguments])
+            function = ir.Function(guard, type_, name + suffix)
+            status = builder.call(function, arguments)
+            if self.is_checked and not self.findings.is_prange_body:
+                checked.raise_if_failed(context, builder)
+            builder.ret(status)
+
+        with builder.if_then(extents.overlap(self.findings.pairs), likely=False):
+            return_from(".plain", *entry.args)
+        return_from(".separate", *entry.args, *[extents.table] * self.is_checked)
+
+        old = definition(text, name)
+        start, end = old.span("symbol")
+        declaration = f"declare {old['result']}{old['symbol']}({old['parameters'].rstrip('{')}"
+        module = binding.parse_assembly(f'{text[:start]}@"{name}.plain"{text[end:]}\n{declaration}')
+        module.name = self.library._final_module.name
+        if not fndesc.inline:  # That leaves the guard small enough for callers to inline.
+            module.get_function(f"{name}.plain").add_function_attribute("noinline")
+        variables = share_variables(module)
+        for part in (variant, cgutils.normalize_ir_text(str(guard))):
+            module.link_in(binding.parse_assembly(part))
+        for suffix in (".plain", ".separate"):
+            module.get_function(name + suffix).linkage = "internal"
+        for variable in variables:
+            module.get_global_variable(variable).linkage = "internal"
+        module.verify()
+        return module
