@@ -132,8 +132,13 @@ class _Builder:
     def cell(self, like: Instruction, array: ArrayType) -> Instruction:
         return self.add(allocate(self.fresh(like.name), array, like))
 
-    def copied(self, target: Instruction, source: Instruction, reason: str) -> Instruction:
-        return self.add(copy(self.fresh("copy"), [(target, source)], reason))
+    def copied(
+        self, op: Instruction, target: Instruction, source: Instruction, reason: str
+    ) -> Instruction:
+        """A copy that the op needs, and that counts for the op's source line."""
+        move = copy(self.fresh("copy"), [(target, source)], reason)
+        move.metadata = op.metadata
+        return self.add(move)
 
     def launch(
         self, op: Instruction, given: Refs, written: Refs | None = None
@@ -147,7 +152,7 @@ class _Builder:
             arrays = [each for each in outputs(computation) if isinstance(each.type, ArrayType)]
             written = [self.cell(each, each.array) for each in arrays]
             reason = f"{op.name} updates a value that is still needed, or is not ours to change"
-            copies = [self.copied(written[j], given[k], reason) for k, j in kernel.updates]
+            copies = [self.copied(op, written[j], given[k], reason) for k, j in kernel.updates]
         count = len(given)
         attrs = {
             "calls": computation,
@@ -180,14 +185,14 @@ class _Builder:
 
     def new_ref(self, op: Instruction, given: Refs) -> list[Instruction]:
         cell = self.cell(op, op.array)
-        self.copied(cell, given[0], f"{op.name} starts as a value that is still needed")
+        self.copied(op, cell, given[0], f"{op.name} starts as a value that is still needed")
         return [cell]
 
     def read_ref(self, op: Instruction, given: Refs) -> list[Instruction]:
         if op.shape == given[0].shape:
             cell = self.cell(op, op.array)
             reason = f"the reference may change while {op.name} is needed"
-            self.program.reference_copies["read"].add(self.copied(cell, given[0], reason))
+            self.program.reference_copies["read"].add(self.copied(op, cell, given[0], reason))
             return [cell]
         return self.launch(op, given)
 
@@ -195,7 +200,7 @@ class _Builder:
         target, value = given[:2]
         if value.shape == target.shape:
             reason = f"{op.name} cannot compute its value in the reference"
-            self.program.reference_copies["write"].add(self.copied(target, value, reason))
+            self.program.reference_copies["write"].add(self.copied(op, target, value, reason))
         elif value.array.size:
             self.launch(op, given, [target])
         return []
@@ -211,7 +216,7 @@ class _Builder:
         for k in homed:
             state[k] = self.cell(op, given[k].array)
         reason = f"{op.name} changes a value that is still needed, or is not ours to change"
-        copies = [self.copied(state[k], given[k], reason) for k in homed]
+        copies = [self.copied(op, state[k], given[k], reason) for k in homed]
 
         test = _Builder(self.program)
         test.enter(condition, state)

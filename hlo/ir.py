@@ -40,7 +40,7 @@ class Instruction:
     type: Type
     operands: tuple[Instruction, ...] = ()
     attrs: dict[str, Any] = field(default_factory=dict)
-    # Never changes the meaning: op_name, source_file, source_line.
+    # Never changes the meaning: op_name, and the call stack of `stacks`.
     metadata: dict[str, str | int] = field(default_factory=dict)
 
     @property

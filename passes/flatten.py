@@ -11,6 +11,7 @@ import numpy as np
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.ops import CALLS, ELEMENTWISE, IDENTITIES, OPS
+from slicewise.hlo.stacks import called_from, stack_of
 from slicewise.hlo.types import (
     PRED,
     ArrayType,
@@ -102,15 +103,22 @@ class _Flattener:
         return self.graph.finish(computation.name, results, as_tuple or len(results) != 1)
 
     def inline(self, computation: Computation, arguments: Sequence[Tree]) -> Tree:
+        """The graph's source is the op that runs the computation, and lends its call stack."""
         values: dict[Instruction, Tree] = {}
+        caller = self.graph.source
+        stack = () if computation is self.entry else stack_of(caller.metadata)
         for op in computation.instructions:
             self.graph.source = op
+            if stack:
+                metadata = called_from(stack, op.metadata)
+                self.graph.source = Instruction(op.name, op.opcode, op.type, metadata=metadata)
             if op.opcode == "parameter":
                 values[op] = arguments[op.attrs["number"]]
             else:
                 values[op] = self._lower(op, [values[operand] for operand in op.operands])
             if computation is self.entry or op.name not in self.entry_names:
                 self._name(op, values[op])
+        self.graph.source = caller
         return values[computation.root]
 
     def _name(self, op: Instruction, tree: Tree) -> None:
@@ -191,7 +199,6 @@ class _Flattener:
 
     def map(self, op: Instruction, operands: list[Tree]) -> Tree:
         function = self._scalar_function(op.attrs["to_apply"])
-        self.graph.source = op
         if is_scalar_arithmetic(function):
             return self.graph.apply_to_arrays(function, operands)
         return self._map_in_a_loop(op, operands)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_left
 from pathlib import Path
 
 from slicewise.hlo import limits
@@ -14,7 +15,14 @@ from slicewise.hlo.parser.scanner import Scanner
 from slicewise.hlo.parser.syntax import ModuleReader
 from slicewise.hlo.parser.types import parse_type
 
-__all__ = ["StableHloText", "is_stablehlo", "parse", "parse_type", "read_module_text"]
+__all__ = [
+    "StableHloText",
+    "is_stablehlo",
+    "parse",
+    "parse_type",
+    "read_module_text",
+    "statement_lines",
+]
 
 _MLIR = re.compile(
     r"""\s*+(?:\#\w++\s*+=|func\.func\s++(?:\w++\s++)?@|"(?:builtin\.module|func\.func)"
@@ -38,6 +46,17 @@ def parse(text: str, filename: str = "<text>") -> Module:
     if _MLIR.match(scanner.text):
         raise StableHloText(f"{filename}: this is StableHLO; reading it needs the jax extra")
     return link(ModuleReader(scanner).read(), scanner)
+
+
+def statement_lines(text: str) -> dict[tuple[str, str], int]:
+    """The line of each instruction, by the name of its computation and its own."""
+    scanner = Scanner(text.removeprefix("\ufeff"), "<text>")
+    ends = [each.start() for each in re.finditer("\n", scanner.text)]
+    return {
+        (block.name, statement.name): bisect_left(ends, statement.position) + 1
+        for block in ModuleReader(scanner).read().blocks.values()
+        for statement in block.statements
+    }
 
 
 def is_stablehlo(text: str) -> bool:

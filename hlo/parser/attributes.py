@@ -11,8 +11,7 @@ from slicewise.hlo.custom_calls import SUPPORTED_TARGETS, describe_target
 from slicewise.hlo.ops import OPS
 from slicewise.hlo.parser import values
 from slicewise.hlo.parser.scanner import Scanner
-
-Metadata = dict[str, str | int]
+from slicewise.hlo.stacks import MOST_FRAMES, Frame, Metadata, as_metadata
 
 KEY = re.compile(r"([A-Za-z_][A-Za-z0-9_\-]*+)\s*+=")
 _TABLE = re.compile(r"(FileNames|FunctionNames|FileLocations|StackFrames)\b(?!\s*+[{(.\-])")
@@ -110,12 +109,22 @@ class AttributeReader:
 
     def read_metadata(self) -> Metadata:
         metadata: Metadata = convert(self.scanner, "metadata", values.fields)
-        frame = self._row("StackFrames", metadata.pop("stack_frame_id", None)) or {}
-        location = self._row("FileLocations", frame.get("file_location_id")) or {}
-        file = self._row("FileNames", location.get("file_name_id"))
-        if file is not None and "line" in location:
-            metadata.update(source_file=file, source_line=location["line"])
-        return metadata
+        return metadata | as_metadata(self._stack(metadata.pop("stack_frame_id", None)))
+
+    def _stack(self, number: Any) -> list[Frame]:
+        # The first frame has no parent. Some versions of XLA write that as 0, and others as 1.
+        shift = int((self._row("StackFrames", 1) or {}).get("parent_frame_id") == 1)
+        frames: list[Frame] = []
+        for _ in range(MOST_FRAMES):
+            row = self._row("StackFrames", number) or {}
+            location = self._row("FileLocations", row.get("file_location_id")) or {}
+            file, line = self._row("FileNames", location.get("file_name_id")), location.get("line")
+            if file is not None and isinstance(line, int) and Frame(file, line) not in frames[-1:]:
+                frames.append(Frame(file, line))
+            if not isinstance(parent := row.get("parent_frame_id"), int):
+                break
+            number = parent - shift
+        return frames[::-1]
 
     def _row(self, table: str, number: Any) -> Any:
         return self.tables.get(table, {}).get(number)

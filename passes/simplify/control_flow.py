@@ -45,7 +45,7 @@ class Replay:
         return graph.finish(computation.name, results, computation.root.opcode == "tuple")
 
     def _results(self, computation: Computation, arguments: Known, wanted: Sequence[int]) -> Values:
-        graph = self.graph
+        graph, owner_of_region = self.graph, self.graph.source
         values: dict[Instruction, Instruction] = {}
         for old, new in zip(inputs(computation), arguments, strict=True):
             if new is not None:
@@ -77,7 +77,7 @@ class Replay:
                     attrs = attrs | {"to_apply": self._scalar_function(attrs["to_apply"])}
                 values[op] = graph.add(op.opcode, [values[o] for o in op.operands], op.type, attrs)
                 graph.name(values[op], op.name)
-        every = outputs(computation)
+        graph.source, every = owner_of_region, outputs(computation)
         return [values[every[position]] for position in wanted]
 
     def _scalar_function(self, function: Computation) -> Computation:

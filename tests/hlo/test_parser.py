@@ -135,6 +135,20 @@ def test_stack_frames_become_a_file_and_a_line():
     assert module["x"].metadata == {"op_name": "x", "source_file": "b.py", "source_line": 9}
 
 
+@pytest.mark.parametrize("no_parent", [0, 1])
+def test_the_frames_above_an_op_become_its_callers(no_parent):
+    tables = f"""FileNames 1 "a.py" 2 "b.py"
+    FileLocations 1 {{file_name_id=1 line=3}} 2 {{file_name_id=2 line=9}}
+    StackFrames 1 {{file_location_id=1 parent_frame_id={no_parent}}}
+    2 {{file_location_id=2 parent_frame_id={no_parent + 1}}}
+    3 {{file_location_id=2 parent_frame_id={no_parent + 3}}}
+    """
+    ops = "x = f32[] parameter(0), metadata={stack_frame_id=2}\n"
+    module = parse(tables + main(ops + "y = f32[] negate(x), metadata={stack_frame_id=3}"))
+    assert module["x"].metadata == {"source_file": "b.py", "source_line": 9, "callers": "a.py:3"}
+    assert module["y"].metadata == {"source_file": "b.py", "source_line": 9}  # Its own parent.
+
+
 def test_any_string_survives_printing():
     module = parse(main('p = print(), message="m"'))
     awkward = 'é "\\ \n\t\0 7 /* // }, \U0001f600'
