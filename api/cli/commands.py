@@ -60,7 +60,8 @@ def report_format(destination: Destination) -> str:
 
 
 def explain(line: argparse.Namespace) -> None:
-    from slicewise.report import explain as report_on
+    from slicewise.report import report_on
+    from slicewise.report.sources import HloText
 
     job = Job(line)
     destination = job.destination()
@@ -71,9 +72,8 @@ def explain(line: argparse.Namespace) -> None:
     args = job.args if line.inputs or line.seed or line.size else None
     progress("explaining" if line.no_timing else "timing and explaining")
     with silenced():
-        report = report_on(
-            build.open_executable or build.executable, args, timing=not line.no_timing
-        )
+        executable, file = build.open_executable or build.executable, HloText(line.file, job.text)
+        report = report_on(executable, args, not line.no_timing, file)
     end_progress()
     destination.write(getattr(report, form)())
 

@@ -24,7 +24,8 @@ class Job:
         self.options = Options(
             line.alias, line.checked, vars(line).get("donate", False), line.threads
         )
-        self.module = slicewise.parse(read_module_text(line.file), filename=line.file)
+        self.text = read_module_text(line.file)
+        self.module = slicewise.parse(self.text, filename=line.file)
 
     def destination(self) -> Destination:
         return Destination(self.line.output, self.line.file)

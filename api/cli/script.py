@@ -32,6 +32,8 @@ class Script:
             raise ArgumentError("exec needs a script, or -m and a module")
         if line.output and not line.explain:
             raise ArgumentError("-o is for the report of --explain")
+        if line.timing and not line.explain:
+            raise ArgumentError("--timing is for the report of --explain")
         Options(threads=line.threads)
         if importlib.util.find_spec("jax") is None:
             require("jax", "jax")
@@ -56,7 +58,12 @@ class Script:
     def _enable(self) -> None:
         line = self._line
         self._backend = slicewise.enable(
-            line.everything, line.strict, line.alias, line.threads, not line.keep_denormals
+            line.everything,
+            line.strict,
+            line.alias,
+            line.threads,
+            not line.keep_denormals,
+            keep_arguments=line.timing,
         )
 
     def report(self) -> None:
@@ -64,7 +71,7 @@ class Script:
         if self._line.summary:
             note(_summary(programs))
         if self._destination:
-            report = _chosen(programs, self._line.explain).explain()
+            report = _chosen(programs, self._line.explain).explain(self._line.timing)
             self._destination.write(getattr(report, report_format(self._destination))())
 
 

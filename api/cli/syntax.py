@@ -48,6 +48,7 @@ def _exec(parser: Parser) -> None:
     add("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     add("--summary", action="store_true", help="at the end, list who compiled each program")
     add("--explain", metavar="PROGRAM", help="at the end, report on this name or number")
+    add("--timing", action="store_true", help="for that report, repeat its first call and time it")
     _output(parser, "write that report here, as HTML or JSON if the name ends so")
     add("--everything", action="store_true", help="also compile what is too small to gain")
     add("--strict", action="store_true", help="raise an error for what slicewise refuses")

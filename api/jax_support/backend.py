@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import re
 import time
@@ -10,11 +11,14 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from traceback import walk_stack
 from typing import Any, Self
 
 import jax
 
 from slicewise.hlo.errors import ArgumentError, Error, UnsupportedError
+from slicewise.hlo.stacks import Frame, Stack
 from slicewise.jax_support import marks, modules, private, routing
 from slicewise.jax_support.compilation import Refusal, compile_extract
 from slicewise.jax_support.extraction import Extract, extract
@@ -35,6 +39,8 @@ def enable(
     alias: str = "exact",
     threads: int | None = None,
     flush_denormals: bool = True,
+    *,
+    keep_arguments: bool = False,
 ) -> Backend:
     """Compile JAX's programs with slicewise, on every thread, until the result is disabled.
 
@@ -42,13 +48,15 @@ def enable(
         everything: Also compile programs that are too small to gain.
         strict: Raise for a program that slicewise refuses, and do not leave it to XLA.
         alias, threads, flush_denormals: As for `slicewise.compile`.
+        keep_arguments: Copy the arguments of each program's first call, so that it can be timed.
     """
-    for name, value in (("everything", everything), ("strict", strict)):
+    flags = {"everything": everything, "strict": strict, "keep_arguments": keep_arguments}
+    for name, value in flags.items():
         if not isinstance(value, bool):
             raise ArgumentError(f"{name} must be True or False, not {value!r}")
     options = Options(alias=alias, threads=threads, flush_denormals=flush_denormals)
     routing.install()
-    backend = Backend(options, everything, strict)
+    backend = Backend(options, **flags)
     routing.BACKENDS.append(backend)
     jax.clear_caches()
     return backend
@@ -64,15 +72,29 @@ class Program:
     seconds: float = 0.0
     _options: Options = field(default_factory=Options, repr=False)
     _extract: Callable[[], Extract] | None = field(default=None, repr=False)
+    _caller: Stack = field(default=(), repr=False)
+    _arguments: list[Any] | None = field(default=None, repr=False, compare=False)
 
     def explain(self, timing: bool = False) -> Any:
-        """A report on what slicewise makes of the program. `timing` runs it on seeded arguments."""
+        """A report on what slicewise makes of the program.
+
+        `timing` runs it, on the arguments that `keep_arguments` kept, or else on seeded ones.
+        """
+        from slicewise.report import report_on
+
         if self._extract is None:
             raise UnsupportedError(f"{self.name} cannot be explained: {self.reason}")
         part = self._extract()
-        if timing and part.has_callbacks:
-            raise ArgumentError(f"{self.name} has host callbacks, so it cannot be timed")
-        return compile_extract(part, self._options).explain(timing=timing)
+        if timing and part.has_callbacks and self._arguments is None:
+            raise ArgumentError(
+                f"{self.name} has host callbacks, so it can be timed only on the arguments of a "
+                "call: use enable(keep_arguments=True)"
+            )
+        executable = compile_extract(part, self._options)
+        return report_on(executable, self._arguments, timing, caller=self._caller)
+
+    def _keep(self, part: Extract, arguments: list[Any]) -> None:
+        self._extract, self._arguments = lambda: part, [*arguments, *part.constants]
 
 
 def _packed(part: Extract) -> Callable[[], Extract]:
@@ -92,9 +114,12 @@ def _put_off(request: Request) -> Callable[[], Extract]:
 class Backend:
     """What `slicewise.enable` returns. Of several, the latest decides, and all keep records."""
 
-    def __init__(self, options: Options, everything: bool, strict: bool) -> None:
+    def __init__(
+        self, options: Options, everything: bool, strict: bool, keep_arguments: bool
+    ) -> None:
         self.programs: list[Program] = []
         self._options, self._everything, self._strict = options, everything, strict
+        self._keeps_arguments = keep_arguments
         self._causes: dict[str, Program] = {}
 
     def disable(self) -> None:
@@ -111,6 +136,8 @@ class Backend:
 
     def _compile(self, request: Request) -> Any:
         start, program = time.perf_counter(), Program(modules.name_of(request.module))
+        frames = walk_stack(inspect.currentframe())
+        program._caller = tuple(Frame(each.f_code.co_filename, line) for each, line in frames)[::-1]
         executable = self._by_slicewise(request, program) or routing.compile_as_marked(request)
         program.seconds = time.perf_counter() - start
         for backend in routing.BACKENDS:
@@ -134,7 +161,8 @@ class Backend:
                 return None
             part = extract(request.module, MAIN, request.callbacks)
             program._extract = _packed(part)
-            executable = routing.compile_whole(request, part, options, is_jit=bool(asked))
+            observer = partial(program._keep, part) if self._keeps_arguments else None
+            executable = routing.compile_whole(request, part, options, bool(asked), observer)
         except Exception as error:  # Even a fault of slicewise's must not stop the user's program.
             if asked or (gain and self._strict):
                 raise

@@ -14,7 +14,7 @@ import secrets
 import threading
 import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from ctypes import Structure, addressof, c_char_p, c_int, c_int64, c_void_p, sizeof
 from enum import IntEnum
@@ -28,6 +28,7 @@ import numpy as np
 from slicewise.emitter.interface import Argument, Result
 from slicewise.executable import Executable
 from slicewise.hlo.errors import UnsupportedError
+from slicewise.hlo.types import ArrayType, Type
 from slicewise.jax_support.private import func, ir, stablehlo
 from slicewise.runtime import llvm
 from slicewise.runtime.native.assembler import Assembler, Word, assemble
@@ -52,6 +53,7 @@ class Waiter:
     compiled_code_may_fail: bool | None = None  # None if nothing was compiled.
 
 
+Observer = Callable[[list[Any]], None]
 WAITER: ContextVar[Waiter | None] = ContextVar("waiter", default=None)
 
 
@@ -132,7 +134,7 @@ class _Link(Structure):
 
 
 class _Plan(Structure):
-    _fields_ = tuple(_words("program", "table", "links", "link_count", "none", "report"))
+    _fields_ = tuple(_words("program", "table", "links", "link_count", "none", "report", "observe"))
 
 
 class _Outcome(IntEnum):
@@ -155,6 +157,11 @@ def handle_call(code: Assembler, address: Word) -> None:
     with code.when(frame.stage != _EXECUTE_STAGE):
         code.leave(code.call("begin_lease", address))
     plan = frame.attributes[0].view(_Scalar).value[0].view(_Plan)
+    with code.when(plan.observe):
+        gil = code.call("PyGILState_Ensure", result_size=4)
+        code.call("call_python", plan.observe, plan.none, frame.arguments, plan.address)
+        code.call("PyErr_Clear")
+        code.call("PyGILState_Release", gil)
     size = plan.program.view(Program).table_size
     table = code.stack(size)
     code.call("memmove", table, plan.table, size)
@@ -217,6 +224,19 @@ def _report(is_whole: bool, is_jit: bool, exception: BaseException, api: int, ou
     else:
         outcome = _xla_error(api, "".join(traceback.format_exception(exception)).strip())
     c_int64.from_address(out).value = outcome
+
+
+def _observe(types: Sequence[Type], observer: Observer, _: None, buffers: int, plan: int) -> None:
+    """Give the observer copies of the arguments, and do so only once."""
+    _Plan.from_address(plan).observe = 0
+
+    def copy(type_: ArrayType, buffer: int) -> np.ndarray:
+        array = np.empty(type_.shape, type_.element.dtype)
+        ctypes.memmove(array.ctypes.data, _Buffer.from_address(buffer).data, array.nbytes)
+        return array
+
+    pairs = zip(types, (c_int64 * len(types)).from_address(buffers), strict=True)
+    observer([copy(type_, at) if isinstance(type_, ArrayType) else None for type_, at in pairs])
 
 
 @cache
@@ -309,10 +329,16 @@ class Call:
     """An executable as XLA calls it. Keep this until XLA has compiled the module that holds it.
 
     `is_whole` says that the call is all of that module, and `is_jit` that `slicewise.jit` asked.
+    `observer` is given the arguments of the first call.
     """
 
     def __init__(
-        self, executable: Executable, constants: Sequence[np.ndarray], is_whole: bool, is_jit: bool
+        self,
+        executable: Executable,
+        constants: Sequence[np.ndarray],
+        is_whole: bool,
+        is_jit: bool,
+        observer: Observer | None = None,
     ) -> None:
         self._program = program = executable._caller.program
         least, most = _WORK_FOR_THE_BACKGROUND
@@ -332,8 +358,12 @@ class Call:
                     self._donations[entry.number] = entry.donated_to
         array, report = (_Link * len(links))(*links), partial(_report, is_whole, is_jit)
         addresses = addressof(table), addressof(array)
-        plan = _Plan(program.address, *addresses, len(links), id(None), id(report))
-        self._kept = executable, constants, table, array, report, plan
+        observe = observer and partial(
+            _observe, program.interface.parameter_types[:count], observer
+        )
+        objects = id(None), id(report), id(observe) if observe else 0
+        plan = _Plan(program.address, *addresses, len(links), *objects)
+        self._kept = executable, constants, table, array, report, observe, plan
         # XLA passes attributes in the order of their names. An address alone can be used again.
         self._attributes = {"plan": addressof(plan), "serial": secrets.randbits(63)}
         _target().free_unused()

@@ -42,10 +42,16 @@ def compile_as_marked(request: Request) -> Any:
     return _with_calls(request, marked, call) if marked else request.leave_to_xla()
 
 
-def compile_whole(request: Request, part: Extract, options: Options, is_jit: bool) -> Any:
+def compile_whole(
+    request: Request,
+    part: Extract,
+    options: Options,
+    is_jit: bool,
+    observer: ffi.Observer | None = None,
+) -> Any:
     def call(_: str) -> ffi.Call:
         executable = compile_extract(part, options)
-        return ffi.Call(executable, part.constants, is_whole=True, is_jit=is_jit)
+        return ffi.Call(executable, part.constants, is_whole=True, is_jit=is_jit, observer=observer)
 
     if is_jit and (waiter := ffi.WAITER.get()):
         waiter.compiled_code_may_fail = part.has_callbacks or options.checked

@@ -13,9 +13,8 @@ from slicewise.pipeline import lower
 from slicewise.report.facts import Advice, Facts
 from slicewise.report.labels import counted, share_text, size_text
 from slicewise.report.listings import LoopFate
-from slicewise.report.memory import ARENA
 from slicewise.report.remarks import NOT_VECTORIZED, VECTOR_CODE, VECTORIZED
-from slicewise.report.steps import COPY, Step
+from slicewise.report.steps import COPY, SMALL_COPY, Step
 from slicewise.runtime import llvm
 
 MOST_ADVICE = 4
@@ -43,6 +42,10 @@ def advise(facts: Facts, executable: Executable, compilations: int, last: str) -
     ]
     chosen: dict[int | str, Advice] = {}
     for _, advice in sorted(findings, key=lambda finding: -finding[0]):
+        if not advice.source:  # A finding about the whole program stands at its costliest line.
+            origin = None if advice.step is None else facts.steps[advice.step].origin
+            lines = (line.source for line in facts.profile.lines)
+            advice.source = origin.source if origin else next(lines, "")
         chosen.setdefault(advice.title if advice.step is None else advice.step, advice)
     return list(chosen.values())[:MOST_ADVICE]
 
@@ -117,7 +120,7 @@ def _copies(facts: Facts) -> Findings:
         if step.kind == COPY and matters:
             where = f" inside the loop {copy.inside[-1]}" if copy.inside else ""
             title = f"{copy.source} ({size_text(copy.bytes)}) is copied{where}"
-            detail = f"The reason: {copy.reason}.{_cost(step)}"
+            detail = f"The reason: {copy.reason}.{_cost(step)} {copy.remedy}".rstrip()
             yield step.share or UNTIMED, Advice(title, detail, step.number)
 
 
@@ -156,32 +159,40 @@ def _peak(facts: Facts) -> Findings:
     memory = facts.memory
     if memory.peak is None or memory.arena_bytes < LARGE_ARENA:
         return
-    live = [v for v in memory.values if v.lane == ARENA and v.start <= memory.peak < v.end]
-    largest = sorted(live, key=lambda value: -value.size)[:3]
-    listed = ", ".join(f"{value.name} ({size_text(value.size)})" for value in largest)
-    detail = f"The arena shrinks only if less is live at its peak. The largest there: {listed}."
-    title = f"The peak holds {counted(len(live), 'value')}, {size_text(memory.lower_bound)} in all"
-    yield UNTIMED / 4, Advice(title, detail)
+    title = (
+        f"The peak holds {counted(len(memory.at_peak), 'value')}, "
+        f"{size_text(memory.lower_bound)} in all"
+    )
+    detail = "The arena shrinks only if less is live at its peak."
+    line = max(facts.profile.lines, key=lambda each: each.peak_bytes, default=None)
+    if line and line.peak_bytes:
+        detail += f" This line made the most of it, {size_text(line.peak_bytes)}."
+    yield UNTIMED / 4, Advice(title, detail, source=line.source if line else "")
 
 
 def _hottest(facts: Facts) -> Findings:
     """Where to look when nothing is wrong. Any other finding about the same step goes first."""
-    step = max(facts.kernels, key=lambda each: each.share or 0, default=None)
-    if step is None or step.share is None or step.share < DOMINANT_SHARE:
+    line = next(iter(facts.profile.lines), None)
+    if line is None or not facts.profile.is_measured or line.share < DOMINANT_SHARE:
         return
+    step = facts.steps[line.steps[0].step]
     code = step.code[facts.alias]
     outcomes = [loop.outcome for loop in code.loops]
     if step.kind == "straight-line":
         size = counted(code.counts["instructions"], "LLVM instruction")
-        detail = f"It is straight-line code of {size}, with no loops of its own."
+        detail = f"That is straight-line code of {size}, with no loops of its own."
     elif step.kind == "library call":
-        detail = "It calls BLAS or LAPACK."
+        detail = "That calls BLAS or LAPACK."
+    elif step.kind == "routine":
+        detail = f"That makes {step.summary}."
     elif NOT_VECTORIZED in outcomes:
         detail = f"LLVM left {counted(outcomes.count(NOT_VECTORIZED), 'loop')} of it scalar."
     elif code.counts["vector instructions"]:
-        detail = "It is already vector code."
+        detail = "That is already vector code."
     else:
-        detail = f"It is a {step.kind}."
-    source = f" ({step.origin.source})" if step.origin and step.origin.source else ""
-    title = f"{share_text(step.share)} of the time is in the kernel {step.name}{source}"
-    yield 0, Advice(title, f"{detail} Look here first for work that can be left out.", step.number)
+        detail = f"That is a {step.kind}."
+    count = sum(facts.steps[part.step].kind != SMALL_COPY for part in line.steps)
+    where = f"It runs in {count:,} kernels, and the busiest is" if count > 1 else "Its kernel is"
+    detail = f"{where} {step.name}. {detail} Look here first for work that can be left out."
+    title = f"This line takes {share_text(line.share)} of the time"
+    yield UNTIMED / 3, Advice(title, detail, step.number, line.source)

@@ -32,7 +32,7 @@ class Report:
         return _templates().get_template("page.html").render(facts=self._facts)
 
     def text(self) -> str:
-        """The summary, the busiest kernels and all the reasons."""
+        """The costliest lines, the summary, the busiest kernels and all the reasons."""
         return _templates().get_template("text.jinja").render(facts=self._facts)
 
     def json(self) -> str:
@@ -57,7 +57,8 @@ class Report:
 
 
 def _as_dict(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    shown = (field for field in fields(value) if field.metadata != labels.INTERNAL)
+    return {field.name: getattr(value, field.name) for field in shown}
 
 
 def _without_listings(value: Any) -> dict[str, Any]:

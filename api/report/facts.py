@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from slicewise.report.lines import Profile
 from slicewise.report.memory import MemoryMap
 from slicewise.report.reasons import Reasons
 from slicewise.report.steps import COPY, SMALL_COPY, Step
@@ -14,18 +15,17 @@ NOTICEABLE = 1.05  # A smaller ratio of times is called no difference.
 @dataclass
 class ModeTime:
     seconds: float
-    # Against the mode that the program was compiled in: the quartiles of the rounds' ratios.
-    ratio: float
-    ratio_low: float
+    ratio: float  # Over the seconds of the mode that the program was compiled in.
+    ratio_low: float  # The quartiles of that ratio, round by round.
     ratio_high: float
 
     @property
     def is_faster(self) -> bool:
-        return self.ratio_high < 1 / NOTICEABLE
+        return max(self.ratio, self.ratio_high) < 1 / NOTICEABLE
 
     @property
     def is_slower(self) -> bool:
-        return self.ratio_low > NOTICEABLE
+        return min(self.ratio, self.ratio_low) > NOTICEABLE
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Advice:
     title: str
     detail: str
     step: int | None = None
+    source: str = ""
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Facts:
     cpu: str
     instructions: int
     times: Times | None
+    profile: Profile
     steps: list[Step]
     memory: MemoryMap
     reasons: Reasons

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.slices import Slice
 from slicewise.hlo.ir import Instruction, Module
 from slicewise.hlo.printer import print_instruction
+from slicewise.hlo.stacks import Stack
+from slicewise.pipeline import Lowered
+from slicewise.report.sources import Sources, own_frame
 
 _WORD = re.compile(r"[\w.\-]+")
-_ADDED = re.compile(r"__\d+|\.(?:fusion|cluster|unused)(?=__\d+|$)")
+_SUFFIX = re.compile(r"\.(?:fusion|cluster)(?=__\d+|$)")
+_NUMBER = re.compile(r"__(\d+)(?=$|\.)")
 _LONGEST_LITERAL = 16
 _LONGEST_LINE = 600
+
+
+INTERNAL = {"internal": True}  # For a field of the facts that no form of the report shows.
 
 
 @dataclass(frozen=True)
@@ -26,25 +31,36 @@ class Origin:
     source: str
 
 
-def origin_of(op: Instruction) -> Origin | None:
-    file, line = op.metadata.get("source_file"), op.metadata.get("source_line")
-    source = ":".join(str(part) for part in (file, line) if part is not None)
-    source = source.rpartition("site-packages/")[2]
-    op_name = str(op.metadata.get("op_name", ""))
-    return Origin(op_name, source) if op_name or source else None
-
-
 class Labels:
-    def __init__(self, module: Module, plan: Assignment) -> None:
-        self.plan = plan
+    def __init__(self, module: Module, lowered: Lowered, sources: Sources) -> None:
+        self.plan, self.sources = lowered.assignment, sources
         ops = list(module.instructions())
         counts = Counter(op.name for op in ops)
         self._names = set(counts)
         self._written = {op.name: op for op in ops if counts[op.name] == 1}
+        # The passes keep the names of arrays. A loop or a write gets its own name back here.
+        compiled = list(lowered.fused.module.instructions())
+        own = {(op.name, op.opcode) for op in ops}
+        kept = {op.name for op in compiled}
+        self._restored: dict[str, str] = {}
+        for op in compiled:
+            if (stem := _NUMBER.sub("", op.name), op.opcode) in own and stem not in kept:
+                kept.add(stem)
+                self._restored[op.name] = stem
 
     def name(self, name: str) -> str:
-        """The name of the user's instruction that this one was made from."""
-        return name if name in self._names else _ADDED.sub("", name)
+        """The user's own name, or one with a "#", which no name of the user's can have."""
+        name = name if name in self._names else _SUFFIX.sub("", name)
+        name = self._restored.get(name, name)
+        return name if name in self._names else _NUMBER.sub(r"#\1", name)
+
+    def source(self, stack: Stack) -> str:
+        return self.sources.place(own_frame(stack))
+
+    def origin(self, op: Instruction, stack: Stack = ()) -> Origin | None:
+        op_name = str(op.metadata.get("op_name", ""))
+        source = self.source(stack or self.sources.stack(op))
+        return Origin(op_name, source) if op_name or source else None
 
     def value(self, reference: Instruction) -> str:
         role = self.plan.program.roles.get(reference)
@@ -62,22 +78,11 @@ class Labels:
 
     def written(self, name: str) -> Instruction | None:
         """The user's instruction behind a name, unless several have that name."""
-        return self._written.get(self.name(name))
+        return self._written.get(name)
 
-    def distinct(self, ops: Iterable[Instruction]) -> dict[Instruction, str]:
-        """A name for each. The parts that one instruction was expanded into are numbered."""
-        names = {op: self.name(op.name) for op in ops}
-        totals, seen = Counter(names.values()), Counter[str]()
-        for op, name in names.items():
-            if totals[name] > 1:
-                seen[name] += 1
-                names[op] = f"{name}#{seen[name]}"
-        return names
-
-    def line(self, op: Instruction, names: Mapping[Instruction, str] | None = None) -> str:
+    def line(self, op: Instruction) -> str:
         """The instruction as HLO, without metadata or long literals."""
-        known = names or {}
-        own = {each: known.get(each) or self.name(each.name) for each in (op, *op.operands)}
+        own = {each: self.name(each.name) for each in (op, *op.operands)}
         if op.opcode == "constant" and op.array.size > _LONGEST_LITERAL:
             return f"{own[op]} = {op.type} constant({{...}})"
         bare = replace(op, metadata={})

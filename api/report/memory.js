@@ -41,8 +41,8 @@ function drawLoops() {
   lane.classList.add("loops");
   for (const loop of loops) {
     const trips = loop.trips === null ? "" : `, ${counted(loop.trips, "trip")}`;
-    const text = `${loop.name}${trips}${loop.is_doubled ? " (two are shown)" : ""}`;
-    const bracket = spanning(make("div.loop", { title: text }, text), loop.start, loop.end);
+    const text = `${shortSource(loop.source) || loop.name}${trips}${loop.is_doubled ? " (two are shown)" : ""}`;
+    const bracket = spanning(make("div.loop", { title: `${loop.name}: ${text}` }, text), loop.start, loop.end);
     bracket.style.top = `${loop.depth * ROW_PIXELS}px`;
     lane.append(bracket);
   }
@@ -106,21 +106,45 @@ function selectValue(number, takesFocus) {
   describeValue(values[number]);
 }
 
+function showValue(number) {
+  selectValue(number, true);
+  byId("value").scrollIntoView({ block: "nearest" });
+}
+
+const valueLink = (number) => link(values[number].name, () => showValue(number));
+
+function listPeak() {
+  const total = (numbers) => numbers.reduce((sum, number) => sum + values[number].size, 0);
+  const groups = [...Map.groupBy(facts.memory.at_peak, (number) => values[number].origin?.source ?? "")];
+  groups.sort(([, a], [, b]) => total(b) - total(a));
+  const cells = ([source, numbers]) => {
+    const list = make("span.commas", {});
+    const entry = (number) => make("span", {}, valueLink(number), make("span.quiet", {}, ` ${values[number].type}`));
+    return [
+      source ? [sourceLink(source), make("div", {}, make("code", {}, lines.get(source)?.text ?? ""))] : "no source line",
+      `${sizeText(total(numbers))}, ${shareText(total(numbers) / peakBytes)}`,
+      [list, paged(list, numbers, entry, ALIASES_LISTED)],
+    ];
+  };
+  if (!groups.length) return;
+  byId("at-peak").append(
+    make("h3", { tabIndex: -1 }, "Live at the peak, by the line that made them"),
+    ...pagedTable(["Line", "Size", "Values"], groups, cells, 8));
+}
+
 function describeValue(value) {
-  const links = aliases.slice(0, ALIASES_LISTED).flatMap((other, at) => [
-    at ? ", " : "", link(values[other].name, () => selectValue(other, true)),
-  ]);
-  if (aliases.length > ALIASES_LISTED) links.push(` and ${aliases.length - ALIASES_LISTED} more`);
+  const list = make("span.commas", {});
+  const links = [list, paged(list, aliases, (other) => make("span", {}, valueLink(other)), ALIASES_LISTED)];
   const step = value.step === null ? null : facts.steps[value.step];
   const rows = [
     ["Size", sizeText(value.bytes)],
     ["op_name", value.origin?.op_name],
-    ["Source", value.origin?.source],
+    ["Source", value.origin?.source && sourceLink(value.origin.source)],
     ["Slice", make("code", {}, value.slice)],
     ["Or, by turns", value.may_be_in.join(", ")],
     ["Written by", step ? link(step.name, () => showStep(step.number)) : "the caller"],
     ["In place of", value.in_place_of ?? (step && "nothing")],
-    ["May alias", links.length ? [...links, make("div.quiet", {}, "The same bytes, at other times.")] : "nothing"],
+    ["May alias", aliases.length ? [...links, make("div.quiet", {}, "The same bytes, at other times.")] : "nothing"],
   ].filter(([, content]) => content);
   byId("value").replaceChildren(
     make("h3", {}, value.name),
@@ -196,6 +220,7 @@ byId("find-value").onkeydown = (event) => {
 
 if (loops.length) drawLoops();
 LANES.forEach(drawLane);
+listPeak();
 labelBoxes();
 addEventListener("resize", labelBoxes);
 if (values.length) {

@@ -5,18 +5,20 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import accumulate
 from typing import NamedTuple
 
 from slicewise.buffers.assignment import Assignment
-from slicewise.buffers.program import moves_of
+from slicewise.buffers.program import base_of, moves_of
 from slicewise.buffers.slices import Allocation
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import CALLS, CONTROL_FLOW
+from slicewise.hlo.stacks import Stack
+from slicewise.passes.costs import VIEWS
 from slicewise.passes.flat import outputs
-from slicewise.report.labels import Labels, Origin, origin_of
+from slicewise.report.labels import INTERNAL, Labels, Origin
 
 ARENA, RESULTS, STACK, ARGUMENTS = "arena", "results", "stack", "arguments"
 # A value may be named after one of these, but another op computes it.
@@ -45,11 +47,13 @@ class Value:
     step: int | None  # The one that writes it.
     in_place_of: str | None
     may_be_in: list[str]  # The other slices that its reference may name.
+    stack: Stack = field(metadata=INTERNAL)
 
 
 @dataclass
 class Span:
     name: str
+    source: str
     start: int
     end: int
     depth: int
@@ -66,6 +70,7 @@ class MemoryMap:
     peak: int | None  # The first tick at which the most of the arena is in use.
     loops: list[Span]
     values: list[Value]
+    at_peak: list[int]  # The arena's values that are live at the peak, the largest first.
 
 
 class _Write(NamedTuple):
@@ -95,7 +100,14 @@ def memory_map(
     ]
     values.sort(key=lambda value: (value.start, value.row, value.offset))
     bounds = plan.arena.size, plan.arena_lower_bound, stack_bytes
-    return MemoryMap(*bounds, ticks, _peak(plan), _loops(plan, labels), values)
+    peak = _peak(plan)
+    live = [
+        number
+        for number, value in enumerate(values)
+        if peak is not None and value.lane == ARENA and value.start <= peak < value.end
+    ]
+    live.sort(key=lambda number: -values[number].size)
+    return MemoryMap(*bounds, ticks, peak, _loops(plan, labels), values, live)
 
 
 def _writes(plan: Assignment, steps: Mapping[Instruction, int]) -> dict[Instruction, list[_Write]]:
@@ -155,9 +167,14 @@ def _values(
         tenants.insert(0, None)
     starts = [start, *(write.tick for write in tenants[1:] if write)]
     found: list[Value] = []
-    for write, first, last in zip(tenants, starts, [*starts[1:], end], strict=True):
+    contents = [_stack_of_contents(write, labels) for write in tenants]
+    for at, (write, first, last) in enumerate(
+        zip(tenants, starts, [*starts[1:], end], strict=True)
+    ):
         reference = write.reference if write else cell
-        name, instruction, origin = _identity(cell, write, labels)
+        name, instruction, op = _identity(cell, write, labels)
+        is_blank = op.opcode in ("allocate", "broadcast")  # It is waiting for the next write.
+        stack = next(filter(None, contents[at : at + 1 + is_blank]), labels.sources.stack(op))
         previous = found[-1].name if found else labels.value(cell)
         is_update = write is not None and _reads(write, cell, plan)
         others = [each for each in plan.slices(reference) if not each.overlaps(place)]
@@ -166,7 +183,7 @@ def _values(
             type=str(reference.array),
             bytes=reference.array.bytes,
             instruction=instruction,
-            origin=origin,
+            origin=labels.origin(op, stack),
             lane=lanes.places[place.allocation][0],
             row=lanes.places[place.allocation][1],
             allocation=labels.sentence(place.allocation.name),
@@ -180,6 +197,7 @@ def _values(
             step=steps[write.op] if write else None,
             in_place_of=previous if is_update else None,
             may_be_in=list(map(labels.slice, others)),
+            stack=stack,
         )
         found.append(value)
     return found
@@ -187,18 +205,30 @@ def _values(
 
 def _identity(
     cell: Instruction, write: _Write | None, labels: Labels
-) -> tuple[str, str, Origin | None]:
-    """A value's name, its instruction as the user wrote it if there is one, and its origin."""
+) -> tuple[str, str, Instruction]:
+    """A value's name, its instruction (the user's own if there is one), and the op behind it."""
     if write is not None and write.made_by is None:
         source = next(of for to, of in moves_of(write.op) if to is write.reference)
         name, copied = labels.value(write.reference), labels.value(source)
         line = f"{name} = {write.reference.array} copy({copied})"
-        return f"copy of {copied}", line, origin_of(write.reference)
+        return f"copy of {copied}", line, write.op if write.op.metadata else write.reference
     op = write.made_by if write and write.made_by else cell
     shown = labels.written(op.name)
     if shown is None or (shown.opcode in _PASS_ON and write is not None):
         shown = op
-    return labels.value(op), labels.line(shown), origin_of(op) or origin_of(shown)
+    return labels.value(op), labels.line(shown), op if op.metadata else shown
+
+
+def _stack_of_contents(write: _Write | None, labels: Labels) -> Stack:
+    """An array that a loop fills row by row counts for the line that computes the rows."""
+    if not write or not write.made_by or write.made_by.opcode != "dynamic-update-slice":
+        return ()
+    row = write.made_by.operands[1]
+    while row.opcode in VIEWS:
+        row = row.operands[0]
+    if row.opcode == "parameter":
+        row = base_of(write.op.operands[row.attrs["number"]])
+    return () if row.opcode == "constant" else labels.sources.stack(row)
 
 
 def _reads(write: _Write, cell: Instruction, plan: Assignment) -> bool:
@@ -231,6 +261,7 @@ def _loops(plan: Assignment, labels: Labels) -> list[Span]:
         trips = op.attrs.get("trip_count")
         known = trips if isinstance(trips, int) else None
         is_doubled = "trips_at_once" in op.metadata
-        found.append(Span(labels.name(op.name), start, end, len(open_ends), known, is_doubled))
+        names = labels.name(op.name), labels.source(labels.sources.stack(op))
+        found.append(Span(*names, start, end, len(open_ends), known, is_doubled))
         open_ends.append(-end)
     return found

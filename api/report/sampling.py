@@ -17,8 +17,8 @@ from slicewise.emitter.profile import NO_STEP, Steps, marked
 from slicewise.executable import Executable
 from slicewise.hlo.variables import Variables
 from slicewise.measure.runs import arrays_in, copied_arguments, silenced
+from slicewise.pipeline import Lowered
 from slicewise.runtime import llvm
-from slicewise.runtime.host import Externals
 from slicewise.runtime.program import aligned_bytes
 
 WANTED_SAMPLES = 2_500  # A share is then within about a percentage point.
@@ -50,16 +50,17 @@ done:
 """
 
 
-class Profile(NamedTuple):
+class Samples(NamedTuple):
     counts: list[int]  # The samples that fell in each step.
     call_seconds: float  # Roughly.
 
 
-def profile(
-    executable: Executable, args: Sequence[Any], steps: Steps, externals: Externals | None
-) -> Profile:
+def sample_steps(
+    executable: Executable, lowered: Lowered, args: Sequence[Any], steps: Steps
+) -> Samples:
     """Runs on copies of the arguments, and on variables of its own."""
-    module, options, lowered = executable.module, executable.options, executable.lowered
+    module, options = executable.module, executable.options
+    externals = executable._bindings.externals
     running = aligned_bytes(_CACHE_LINE).view(np.int32)
     running[0] = NO_STEP
     llvm_ir = marked(
@@ -94,7 +95,7 @@ def profile(
                 seconds = batch(max(1, round(_BATCH_SECONDS / seconds)))
                 if counts[1:].sum() >= WANTED_SAMPLES or time.perf_counter() > deadline:
                     break
-    return Profile(counts[1:].tolist(), seconds)
+    return Samples(counts[1:].tolist(), seconds)
 
 
 @cache

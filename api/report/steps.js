@@ -10,19 +10,14 @@ const KINDS = {
   "copy": "A copy of an array in memory.",
   "small copy": "A copy through registers, which LLVM can often remove.",
 };
+const PLAIN = "The loops run in the order of the array, and LLVM decides how to vectorize them.";
 const TONES = { "vectorized": ".good", "vector code": ".good", "not vectorized": ".bad" };
+const places = new Map(Object.entries(facts.reasons.places));
 const openers = new Map();
 let listed = [], moreSteps = null;
 
 const toned = (outcome, text) => make(`span${TONES[outcome] ?? ""}`, {}, text);
 const modeTitle = (mode) => `${mode === "none" ? "Without metadata" : "With metadata"} (${mode})`;
-
-function shareBar(share) {
-  const bar = make("span.bar", {});
-  bar.style.width = `${100 * share}%`;
-  const text = `${(100 * share).toFixed(share >= 0.095 ? 0 : 1)}%`;
-  return make("span.share", {}, make("span.number", {}, text), bar);
-}
 
 function loopSummary(step) {
   const outcomes = step.code[facts.alias].loops.map((loop) => loop.outcome.replace("vector code", "vectorized"));
@@ -34,12 +29,13 @@ function loopSummary(step) {
 }
 
 function stepRow(step) {
-  const source = step.origin?.source.split("/").pop();
+  const source = step.origin?.source ?? "";
   const summary = make("summary", {},
     isTimed && shareBar(step.share),
-    make("span", { title: step.name }, make("strong", {}, step.name), source ? make("span.quiet", {}, ` ${source}`) : null),
+    make("span", { title: source }, shortSource(source)),
+    make("strong", {}, step.name),
     make("span.quiet", {}, step.kind),
-    make("span", { title: step.summary }, step.summary),
+    make("span", {}, step.summary),
     loopSummary(step));
   const row = make("details.step", {}, summary);
   const fill = () => row.children.length === 1 && row.append(stepDetails(step));
@@ -47,8 +43,7 @@ function stepRow(step) {
   openers.set(step.number, () => {
     fill();
     row.open = true;
-    summary.focus({ preventScroll: true });
-    summary.scrollIntoView();
+    jumpTo(summary);
   });
   return row;
 }
@@ -87,7 +82,7 @@ function irPair(step) {
 function loopFate(loop) {
   // slicewise sets the interleave count itself, so LLVM's opinion of it is of no use here.
   const shown = loop.remarks.filter((remark) => !remark.includes("that interleaving is"));
-  const remarks = loop.outcome === "vector code" ? [] : shown;
+  const remarks = TONES[loop.outcome] === ".good" ? [] : shown;
   const quoted = remarks.map((remark) => make("div.quiet", {}, `LLVM: “${remark}”`));
   return [toned(loop.outcome, loop.outcome), `: ${loop.detail}`, ...quoted];
 }
@@ -109,8 +104,15 @@ function comparison(step) {
   return table(["", ...Object.keys(step.code).map(modeTitle)], [...counts, ...fates]);
 }
 
+function sourcesOf(step) {
+  const isSplit = step.sources.length > 1;
+  const links = step.sources.map(([source, fraction]) => [sourceLink(source), isSplit && ` (${shareText(fraction)})`]);
+  const words = isSplit ? "By an estimate, its time belongs to " : "It comes from ";
+  return links.length > 0 && make("p", {}, words, withCommas(links), ".");
+}
+
 function stepDetails(step) {
-  const reasons = new Set(facts.reasons.copies.filter((copy) => copy.step === step.number).map((copy) => copy.reason));
+  const reasons = new Set(facts.reasons.copies.filter((copy) => copy.step === step.number).map((copy) => `${copy.reason}. ${copy.remedy}`));
   const lines = step.hlo.slice(0, 3000).map(([text, origin]) =>
     make("div", {}, text, origin && make("span.origin", {}, `  ← ${originText(origin)}`)));
   const notes = [
@@ -123,16 +125,26 @@ function stepDetails(step) {
   ];
   return make("div.inside", {},
     make("p", {}, notes.filter(Boolean).join(" ")),
-    [...reasons].map((reason) => make("p", {}, `Why: ${reason}.`)),
+    [...reasons].map((reason) => make("p", {}, `Why: ${reason}`)),
+    sourcesOf(step),
+    step.loops !== "" && [
+      make("h3", {}, "Schedule"),
+      make("ul.schedule", {}, (step.schedule.length ? step.schedule : [PLAIN]).map((each) => make("li", {}, each))),
+      make("pre.listing.loops", { tabIndex: 0 }, step.loops),
+    ],
     make("h3", {}, "HLO"), listing(lines, step.hlo.length - lines.length, ", in the JSON form of this report"),
     make("h3", {}, "What LLVM made of it"), comparison(step),
     make("h3", {}, "LLVM IR"), irPair(step));
 }
 
+// Also the ops that became no code of their own, and whose work this step does.
+const otherNames = Map.groupBy(places.keys(), (name) => places.get(name).step);
+const namesIn = (step) => otherNames.get(step.number)?.join(" ") ?? "";
+
 function listSteps() {
   const wanted = query(byId("find-step"));
   const mentions = ([text, origin]) => `${text} ${origin ? originText(origin) : ""}`.toLowerCase().includes(wanted);
-  listed = wanted ? byShare.filter((step) => mentions([`${step.name} ${step.kind}`, null]) || step.hlo.some(mentions)) : byShare;
+  listed = wanted ? byShare.filter((step) => mentions([`${step.name} ${step.kind} ${namesIn(step)}`, step.origin]) || step.hlo.some(mentions)) : byShare;
   const list = make(isTimed ? "div" : "div.untimed", {});
   openers.clear();
   moreSteps = paged(list, listed, stepRow);
@@ -150,6 +162,6 @@ function showStep(number) {
 
 byId("find-step").oninput = listSteps;
 for (const button of document.querySelectorAll("[data-step]")) {
-  button.onclick = () => showStep(Number(button.dataset.step));
+  button.onclick = following(() => showStep(Number(button.dataset.step)));
 }
 listSteps();

@@ -33,6 +33,16 @@ ENTRY main {
 }
 """
 
+# The write stands between two loops, and so has to copy.
+MOMENTUM = """ENTRY main {
+  velocity = ref<f32[2048]> parameter(0)
+  gradient = f32[2048] parameter(1)
+  old = f32[2048] read-ref(velocity)
+  new = f32[2048] add(old, gradient)
+  keep = () write-ref(velocity, new)
+  ROOT moved = f32[2048] multiply(new, gradient)
+}"""
+
 
 def chain(length):
     """Updates of one array, each of which is at least one kernel."""

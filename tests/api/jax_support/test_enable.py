@@ -184,6 +184,26 @@ def test_code_is_freed_with_the_executable_and_the_program_can_still_be_explaine
         assert program.name in program.explain().text()
 
 
+def test_a_program_is_timed_on_the_arguments_of_its_first_call_if_they_were_kept():
+    seen = []
+
+    def tell(x):
+        jax.debug.callback(lambda x: seen.append(x.tolist()), x, ordered=True)
+        return settle(x) + jnp.asarray(np.arange(5000.0))[x.astype(int)]
+
+    for keep in (False, True):
+        with slicewise.enable(keep_arguments=keep) as backend:
+            f = jax.jit(tell, donate_argnums=0)
+            f(jnp.array(X)), f(jnp.array(2 * X)), jax.effects_barrier()
+        (program,) = [each for each in backend.programs if each.name == "jit_tell"]
+        if not keep:
+            with pytest.raises(slicewise.ArgumentError, match="keep_arguments"):
+                program.explain(timing=True)
+    seen.clear()
+    assert "on given arguments" in program.explain(timing=True).text()
+    assert seen[0] == X.tolist() and (2 * X).tolist() not in seen
+
+
 def test_an_interrupt_ends_an_endless_loop_as_itself(backend):
     spin = jax.jit(lambda x: lax.while_loop(lambda x: x < 2, jnp.cos, x))
     spin(3.0)

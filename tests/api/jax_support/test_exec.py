@@ -63,6 +63,7 @@ def test_a_program_to_explain_that_never_came_is_an_error(tmp_path):
         ([], "needs a script"),
         (["absent.py"], "absent.py: No such file"),
         (["-o", "report.html", "absent.py"], "--explain"),
+        (["--timing", "absent.py"], "--explain"),
         (["--threads", "9999", "absent.py"], "threads"),
     ],
 )

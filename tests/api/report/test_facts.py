@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from support.explained import MARKUP, PIPELINE, UPDATE
+from support.explained import MARKUP, MOMENTUM, PIPELINE, UPDATE
 
 import slicewise
 
@@ -83,6 +83,17 @@ def test_donation_is_advised_only_while_it_would_remove_a_copy():
 
     donated = facts_of("HloModule m, buffer_donor={ (0, {}) }" + UPDATE, donate=True)
     assert donated["reasons"]["copies"] == donated["advice"] == []
+
+
+def test_the_remedy_for_a_copy_into_a_reference_removes_it():
+    facts = facts_of(MOMENTUM)
+    (copy,), (pair,) = facts["reasons"]["copies"], facts["reasons"]["unfused"]
+    assert copy["remedy"] == "Move the write below every other use of new."
+    assert pair["reason"] == "keep has to run between them, and it needs new"
+    assert facts["reasons"]["places"]["keep"] == {"step": copy["step"], "source": "<text>:6"}
+    lines = MOMENTUM.split("\n")
+    lines[5], lines[6] = lines[6], lines[5]
+    assert facts_of("\n".join(lines))["reasons"]["copies"] == []
 
 
 STATEFUL = """

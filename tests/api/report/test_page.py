@@ -1,11 +1,14 @@
-"""The page, in headless Chromium, as a local file."""
+"""The page, in headless Chromium and Firefox, as a local file."""
 
 import os
 import shutil
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 from playwright.sync_api import expect, sync_playwright
-from support.explained import MARKUP, PIPELINE, chain
+from support.explained import MARKUP, MOMENTUM, PIPELINE, chain
+from support.firefox import firefox_tab
 
 import slicewise
 
@@ -20,13 +23,24 @@ OFFLINE = [
 ]
 
 
+def find_program(*names):
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+        f"no {names[0]} on PATH"
+    )
+
+
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no chromium on PATH")
+    chromium = find_program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def momentum():
+    return slicewise.compile(MOMENTUM).explain(timing=False)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +67,7 @@ def visit(browser, tmp_path):
     yield open_page
     page.close()
     assert errors == []
-    assert requests == [file.as_uri()]
+    assert set(requests) == {file.as_uri()}
 
 
 def box(page, name):
@@ -113,27 +127,99 @@ def test_the_ir_names_slices_on_one_side_and_has_no_metadata_on_the_other(visit,
         assert "store" in bare and "!" not in bare
 
 
-def test_the_page_follows_light_and_dark_and_can_be_switched(visit, report):
+def test_the_page_follows_light_and_dark_and_remembers_a_switch(visit, report):
     page = visit(report.html())
     light, dark = "rgb(255, 255, 255)", "rgb(20, 23, 28)"
     expect(page.locator("body")).to_have_css("background-color", light)
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", dark)
     page.locator("#theme").click()
+    page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
 
 
-def test_in_a_notebook_the_page_works_inside_a_frame(visit, report):
-    page = visit(f'<meta charset="utf-8">{report._repr_html_()}')
+def follow_a_reason_and_return(page):
+    row = page.locator("#reason-tables tr", has_text="has to run between them")
+    link = row.get_by_role("button", name="moved")
+    link.click()
+    kernel = page.locator(".step[open] > summary")
+    expect(kernel).to_contain_text("moved")
+    expect(kernel).to_be_in_viewport()
+    assert kernel.bounding_box()["y"] >= page.locator("header").bounding_box()["height"]
+    expect(page.locator(".step[open] .loops")).to_contain_text("def kernel(")
+    kernel.evaluate("() => history.back()")
+    expect(link).to_be_focused()
+    expect(link).to_be_in_viewport()
+    row.get_by_role("button", name="<text>:7").click()
+    selected = page.locator('.row[aria-pressed="true"]')
+    expect(selected).to_contain_text("moved = f32[2048] multiply(new, gradient)")
+    expect(selected).to_be_in_viewport()
+
+
+def test_a_reason_leads_to_its_kernel_and_back_and_to_its_line(visit, momentum):
+    page = visit(momentum.html())
+    follow_a_reason_and_return(page)
+    page.locator("#find-step").fill("keep")
+    expect(page.locator(".step")).to_contain_text(["copy of new"])
+
+
+def test_a_reason_leads_to_its_kernel_and_back_in_firefox(momentum, tmp_path):
+    momentum.save(tmp_path / "report.html")
+    with firefox_tab(find_program("firefox", "firefox-esr"), tmp_path / "profile") as tab:
+        tab.open(tmp_path / "report.html")
+        assert "f32[2048]" in tab.evaluate("document.querySelector('.row[aria-pressed]').innerText")
+        tab.evaluate("""
+            var links = [...document.querySelectorAll("#reason-tables .link")];
+            var from = links.find((each) => each.innerText === "moved");
+            from.click();""")
+        assert "moved" in tab.evaluate("document.activeElement.closest('.step[open]').innerText")
+        tab.evaluate("new Promise((done) => { onpopstate = () => done(); history.back(); })")
+        assert tab.evaluate("document.activeElement === from")
+
+
+def test_a_window_of_400_pixels_has_wide_cells_and_no_sideways_scrolling(visit, momentum):
+    page = visit(momentum.html())
+    page.set_viewport_size({"width": 400, "height": 700})
+    follow_a_reason_and_return(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    widths = page.locator("table.rows td").evaluate_all("all => all.map(x => x.offsetWidth)")
+    assert min(widths) > 300
+
+
+def test_the_values_at_the_peak_are_links_under_their_line(visit, report):
+    page = visit(report.html())
+    box(page, "block").click()
+    page.locator("#at-peak tr", has_text="model.py:12").get_by_role("button", name="waves").click()
+    expect(page.locator("#instruction")).to_have_text("waves = f32[4096] sine(x)")
+
+
+def test_a_notebook_that_jupyter_ran_shows_the_report_with_the_lines_of_its_cell(browser, tmp_path):
+    code = "import jax.numpy as jnp, slicewise\ndef f(x):\n    return jnp.sort(x)"
+    cells = code, "slicewise.jit(f).explain(jnp.ones(999), timing=False)"
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, kernel_name="python3", timeout=120).execute()
+    html = notebook.cells[-1].outputs[-1].data["text/html"]
+    (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{html}', encoding="utf-8")
+    page, errors = browser.new_page(), []
+    page.on("pageerror", errors.append)
+    page.goto((tmp_path / "notebook.html").as_uri())
     frame = page.frame_locator("iframe")
-    box(frame, "waves").click()
-    expect(frame.locator("#instruction")).to_have_text("waves = f32[4096] sine(x)")
-    assert page.locator("body *").count() == 1
+    expect(frame.locator('.row[aria-pressed="true"]')).to_contain_text("return jnp.sort(x)")
+    link = frame.locator("#line .part button").first
+    link.click()
+    expect(frame.locator(".step[open] > summary")).to_be_focused()
+    link.evaluate("() => history.back()")
+    expect(link).to_be_focused()
+    frame.locator("#theme").click()
+    assert errors == []
 
 
 def test_a_long_list_of_kernels_is_rendered_on_demand(visit):
     page = visit(slicewise.compile(chain(16)).explain(timing=False).html())
     assert page.locator(".step").count() == 25 and page.locator(".inside").count() == 0
+    page.locator("#steps > .more").press("Enter")
+    expect(page.locator(".step > summary").nth(25)).to_be_focused()
+    page.reload()
     page.locator("#find-value").fill("v16")
     page.locator('#value dt:text-is("Written by") + dd button').click()
     expect(page.locator(".step[open]")).to_contain_text("v16 = f32[512] dynamic-update-slice")
