@@ -70,7 +70,9 @@ def test_small_state_stays_in_registers_across_trips():
     def function(b, m, v, n):
         return b.for_loop(0, n, lambda i, x: b.clip(m @ x, -9, 9), v)
 
-    exe = agreed(function, whole(4, 4, dtype=np.float64), whole(4, dtype=np.float64), np.int32(5))
+    arguments = whole(4, 4, dtype=np.float64), whole(4, dtype=np.float64), np.int32(5)
+    agreed(function, *arguments)
+    exe = compiled(built(function, *arguments), 32)
     assert "<4 x double>" in exe.optimized_ir
     assert "alloca" not in exe.optimized_ir
 
