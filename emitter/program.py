@@ -12,7 +12,7 @@ from llvmlite import ir
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.code import WORK_BETWEEN_POLLS, Values
+from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory
 from slicewise.emitter.interface import ENTRY
 from slicewise.emitter.launches import Launcher, Operand
@@ -23,7 +23,7 @@ from slicewise.emitter.registers import copy_through_registers, exchange
 from slicewise.emitter.values import BYTE, POINTER, index
 from slicewise.emitter.work import Work
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.types import PRED
+from slicewise.hlo.types import PRED, S64, ArrayType
 from slicewise.loops.nests import is_blank
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import inputs, outputs, passed
@@ -96,6 +96,9 @@ class ProgramEmitter:
         return variable
 
     def emit(self) -> None:
+        ops = self.program.module.instructions()
+        if any(op.opcode == "while" and self._needs_polls(op) for op in ops):
+            self._renew_allowance()
         self.emit_entry()
         self.main.finish()
         self.annotator.attach(self.module, self.alias)
@@ -190,41 +193,48 @@ class ProgramEmitter:
         initial = [self.addresses[each] for each in passed(op)]
         forwarded = self.plan.aliases.forwarded(body)
         moving = [k for k in range(len(initial)) if forwarded.get((k,)) != (0, (k,))]
-        period = self._poll_period(op)
 
         def state(pointers: Values) -> list[Address]:
             changed = dict(zip(moving, map(Address, pointers), strict=True))
             return [changed.get(k, address) for k, address in enumerate(initial)]
 
-        def test(_: ir.Value, *pointers: ir.Value) -> ir.Value:
+        def test(*pointers: ir.Value) -> ir.Value:
             self._computation(condition, state(pointers))
             return self.scalars[condition.root]
 
-        def step(trips: ir.Value, *pointers: ir.Value) -> Values:
+        def step(*pointers: ir.Value) -> Values:
             self._computation(body, state(pointers))
             following = [self._pointer(self.addresses[body.root.operands[k]]) for k in moving]
-            trips = self.code.add(trips, index(1))
-            if period:
-                due = self.code.icmp_signed(
-                    "==", self.code.and_(trips, index(period - 1)), index(0)
-                )
-                with self.code.if_then(due, likely=False):
-                    self.code.poll()
-            return [trips, *following]
+            if self._needs_polls(op):
+                self._spend(self.work.of_trip(op)[0])
+            return following
 
         is_open_ended, was_hiding = "trip_count" not in op.attrs, self.code.hides_counters
         self.open_ended_loops += is_open_ended
         self.code.hides_counters = is_open_ended and self.open_ended_loops > tuning().analyzed_loops
-        carried = [index(0), *(self._pointer(initial[k]) for k in moving)]
-        self.returned[op] = state(self.code.loop_while(test, step, carried)[1:])
+        carried = [self._pointer(initial[k]) for k in moving]
+        self.returned[op] = state(self.code.loop_while(test, step, carried))
         self.code.hides_counters = was_hiding
 
-    def _poll_period(self, loop: Instruction) -> int | None:
-        """After how many trips to look for Ctrl-C; None if the loop is over before that."""
-        work, is_fixed = self.work.of_trip(loop)
-        period = 1 << (WORK_BETWEEN_POLLS // work).bit_length() if is_fixed else 16
-        trips = loop.attrs.get("trip_count")
-        return None if is_fixed and isinstance(trips, int) and trips < 16 * period else period
+    def _needs_polls(self, loop: Instruction) -> bool:
+        work, is_fixed = self.work.of_op(loop)
+        return not is_fixed or work > 16 * WORK_BETWEEN_POLLS
+
+    @property
+    def _allowance(self) -> Buffer:
+        """The work that is left until the next poll. All loops share it, however they nest."""
+        return self.code.scratch("allowance", ArrayType(S64))
+
+    def _renew_allowance(self) -> None:
+        self.code.write(self._allowance, 0, index(WORK_BETWEEN_POLLS))
+
+    def _spend(self, work: int) -> None:
+        code = self.code
+        left = code.sub(code.read(self._allowance), index(min(work, WORK_BETWEEN_POLLS)))
+        code.write(self._allowance, 0, left)
+        with code.if_then(code.icmp_signed("<=", left, index(0)), likely=False):
+            self._renew_allowance()
+            code.poll()
 
     def conditional(self, op: Instruction) -> None:
         given, code = [self.addresses[each] for each in passed(op)], self.code

@@ -102,7 +102,7 @@ def test_only_a_long_chain_of_open_ended_loops_hides_its_counters(dtype):
         return agreed(function, dtype(5)).llvm_ir
 
     assert " asm " not in chain(tuning().analyzed_loops)
-    assert chain(tuning().analyzed_loops + 4).count(" asm ") == 4
+    assert chain(tuning().analyzed_loops + 4).count(" asm ") == 4 * 3  # Two are for the polls.
 
 
 def test_a_long_program_is_cut_into_functions():

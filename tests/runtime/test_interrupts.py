@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from support.handwritten import handwritten
+from support.kernels import built
 
 import slicewise
 from slicewise.emitter import code
@@ -120,18 +121,34 @@ define i32 @poll(ptr %context) {{
 }}"""
 
 
-@pytest.mark.parametrize("routine", ROUTINES.values(), ids=ROUTINES)
-def test_a_routine_polls_gives_the_same_result_and_stops_when_told(monkeypatch, routine):
-    jax = pytest.importorskip("jax")
-    x = np.random.default_rng(0).normal(size=9000).astype(np.float32)
-    text = jax.jit(lambda x: routine(jax, x)).lower(x).as_text()
-    want = slicewise.compile(text, threads=1)(x)
-
+@pytest.fixture
+def left(monkeypatch):
+    """How many more polls programs get that are compiled from here on."""
     target = llvm.host_target()
     binary = llvm.object_code(llvm.parse_ir(COUNTING_POLL, target), target)
     counting = llvm.load(binary, {}, ["poll", "left"])
-    left = ctypes.c_int64.from_address(counting["left"])
     monkeypatch.setitem(library().services, "slicewise_poll", counting["poll"])
+    yield ctypes.c_int64.from_address(counting["left"])
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(3_000_000, 2), (3000, 2000), (1, 6_000_000)])
+def test_nested_loops_poll_by_their_work_however_their_trips_divide(left, outer, inner):
+    def function(b, outer, inner, x):
+        return b.for_loop(0, outer, lambda _, x: b.for_loop(0, inner, lambda i, x: x * x + i, x), x)
+
+    arguments = np.int32(outer), np.int32(inner), np.int32(1)
+    left.value = 10**9
+    slicewise.compile(built(function, *arguments))(*arguments)
+    assert 5 <= 10**9 - left.value <= 500
+
+
+@pytest.mark.parametrize("routine", ROUTINES.values(), ids=ROUTINES)
+def test_a_routine_polls_gives_the_same_result_and_stops_when_told(monkeypatch, left, routine):
+    jax = pytest.importorskip("jax")
+    x = np.random.default_rng(0).normal(size=9000).astype(np.float32)
+    text = jax.jit(lambda x: routine(jax, x)).lower(x).as_text()
+    left.value = 10**9
+    want = slicewise.compile(text, threads=1)(x)
     monkeypatch.setattr(code, "WORK_BETWEEN_POLLS", 256)
     exe = slicewise.compile(text, threads=1)
 
