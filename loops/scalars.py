@@ -146,7 +146,21 @@ class _Scalars:
                 found[places] = self._taken(op.operands[operand], offsets)
             return found.reshape(op.shape)
         points = [tuple(map(fixed, point)) for point in np.ndindex(op.shape)]
-        return _array_of([self.elements.at(op, point) for point in points], op.shape)
+        mark = self.build.mark()
+        values = [self.elements.at(op, point) for point in points]
+        if op.opcode == "gather":
+            self._clamp_together(values, mark)
+        return _array_of(values, op.shape)
+
+    def _clamp_together(self, loads: Sequence[Expr], mark: int) -> None:
+        """Make steps of the clamps of the loads' indices, so that they can be packed too."""
+        first = len(self.steps)
+        layer = [clamp for each in loads if each.op == "load" for clamp in each.needs()]
+        for opcode in ("minimum", "maximum", "convert"):
+            layer = [x for x in dict.fromkeys(layer) if x.op == opcode and x.serial > mark]
+            if len(layer) > 1:
+                self.steps.insert(first, _array_of(layer, [len(layer)]))
+            layer = [each.args[0] for each in layer]
 
     def map(
         self, opcode: str, element: ElementType, operands: Sequence[Array], attrs: Any = ()
@@ -170,13 +184,21 @@ class _Scalars:
             term = self.map("multiply", element, terms) if len(terms) == 2 else terms[0]
             return term if total is None else self.map(opcode, element, [total, term])
 
+        def in_pairs(start: int, stop: int) -> Array:
+            if (middle := (start + stop) // 2) == start:
+                return combined(None, start, stop)
+            return self.map(opcode, element, [in_pairs(start, middle), in_pairs(middle, stop)])
+
         lanes = width = self.vector_bytes // element.bytes
         while lanes > 2 and (count < 2 * lanes or math.prod(shape) >= width):
             lanes //= 2
         total = np.full((*shape, 1), initial, object)
         done = count - count % lanes if lanes > 2 else 0
-        for k in range(done, count):
-            total = combined(total, k, k + 1)
+        if opcode in ("maximum", "minimum") and done < count:  # Each takes long, so not as a chain.
+            total = self.map(opcode, element, [total, in_pairs(done, count)])
+        else:
+            for k in range(done, count):
+                total = combined(total, k, k + 1)
         if done:
             partial = combined(None, 0, lanes)
             for start in range(lanes, done, lanes):

@@ -65,9 +65,21 @@ def _extremum(name: str, bound_wins: str) -> Rule:
             number = _known_number(bound)
             if number and not math.isnan(number):
                 return builder.select(builder.fcmp_ordered(bound_wins, value, bound), bound, value)
+        if builder.module.triple.startswith("x86") and _known_number(x) is _known_number(y) is None:
+            return _extremum_by_selects(Term(builder, x), Term(builder, y), name).value
         return intrinsic(builder, name, x, y)
 
     return rule
+
+
+def _extremum_by_selects(x: Term, y: Term, name: str) -> Term:
+    """On x86, LLVM first orders the operands by sign, which makes a chain of these twice as slow.
+
+    Each select is one instruction there, and of two numbers they differ only for 0 and -0.
+    """
+    a, b = (where(p > q if name == "maximum" else p < q, p, q).bits() for p, q in ((x, y), (y, x)))
+    is_nan = Term(x.builder, x.builder.fcmp_unordered("uno", x.value, y.value))
+    return where(is_nan, x + y, (a & b if name == "maximum" else a | b).as_float())
 
 
 def _half_power(x: Term) -> Term:

@@ -26,7 +26,7 @@ def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
     opcode, start = _extremum_of(whole.attrs["to_apply"]), uniform_value(least)
     if opcode is None or start is None or integer_of(first) != 0:
         return None
-    if element.kind != "float" and not element.is_integer:
+    if element.kind == "complex":
         return None
     last = np.iinfo(op.array.element.dtype).max
     if start != _identity(opcode, element) or values.shape[axis] > last:
@@ -73,6 +73,8 @@ def _extremum_of(reducer: Computation) -> str | None:
 def _identity(opcode: str, element: ElementType) -> float:
     if element.kind == "float":
         return -np.inf if opcode == "maximum" else np.inf
+    if element.kind == "pred":
+        return opcode == "minimum"
     limits = np.iinfo(element.dtype)
     return limits.min if opcode == "maximum" else limits.max
 

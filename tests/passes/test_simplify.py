@@ -183,6 +183,16 @@ def test_argmax_finds_the_first_extreme_or_the_first_nan(shape, axis):
         assert all_opcodes(exe).count("reduce") == 2
 
 
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_first_true_or_false_is_found_by_reductions_that_vectorize(name):
+    jax = pytest.importorskip("jax")
+    flags = whole(40, 50) > 3
+    flags[0], flags[1], flags[2] = True, False, ~flags[2]
+    exe = slicewise.compile(jax.jit(lambda x: getattr(x, name)(1)).lower(flags).as_text("hlo"))
+    np.testing.assert_array_equal(exe(flags), getattr(flags, name)(1))
+    assert all_opcodes(exe).count("reduce") == 2
+
+
 def test_a_reducer_that_only_resembles_argmax_is_left_alone():
     exe = agreed(position_of_extreme(lambda p, q: p >= q, -np.inf, 1), whole(40, 50))
     assert all_opcodes(exe).count("reduce") == 1

@@ -101,6 +101,7 @@ class Compiled:
 
     def __init__(self, loops, vectorize=False, cpu=None, level=2):
         self.loops, self.module = list(loops), ir.Module()
+        self.module.triple = Unobserved.target.triple
         for n, loop in enumerate(self.loops):
             loop.define(self.module, f"loop{n}")
         target = machine(cpu, level)
