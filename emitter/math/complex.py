@@ -204,7 +204,9 @@ def _grown(function: Formula, x: Term, limit: float, angle: Term) -> Complex:
     large = x > limit
     radius = shared(function, where(large, 0.5 * x, x))
     w = _polar(radius, angle)
-    return either(large, Complex(w.re * radius, _times(w.im, radius)), w)
+    w = either(large, Complex(w.re * radius, _times(w.im, radius)), w)
+    # A radius that has only underflowed to zero must not hide an angle that means nothing.
+    return either(x.is_finite() & ~angle.is_finite(), Complex(x, x).like(NAN, NAN), w)
 
 
 def exp(z: Complex) -> Complex:
@@ -218,7 +220,8 @@ def exp2(z: Complex) -> Complex:
 def expm1(z: Complex) -> Complex:
     w, half_sine = exp(z), shared(trigonometric.sin, 0.5 * z.im)
     growth = shared(exponential.expm1, z.re) * shared(trigonometric.cos, z.im)
-    return Complex(where(abs(z.re) < 1, muladd(-2 * half_sine, half_sine, growth), w.re - 1), w.im)
+    real = where(abs(z.re) < 1, muladd(-2 * half_sine, half_sine, growth), w.re - 1)
+    return either(z.im.is_finite(), Complex(real, w.im), z.like(NAN, NAN))
 
 
 def logistic(z: Complex) -> Complex:
@@ -268,7 +271,8 @@ def tanh(z: Complex) -> Complex:
     near = Complex(beta * muladd(s, s, 1).sqrt() * s / size, where(t.equals(0), t, t / size))
     decay = shared(exponential.exp, -2 * abs(z.re))
     far = Complex(t.like(1).with_sign_of(z.re), _times(4 * t / beta, decay))
-    return either(abs(z.re) > (10 if t.format is BINARY32 else 20), far, near)
+    is_far = abs(z.re) > (10 if t.format is BINARY32 else 20)
+    return either((is_far & z.im.is_finite()) | z.re.is_infinite(), far, near)
 
 
 def sin(z: Complex) -> Complex:

@@ -110,6 +110,14 @@ def test_branch_cuts_and_the_ends_of_the_range_are_as_in_c(opcode, element):
 
 
 @each_type
+@pytest.mark.parametrize("opcode", ["exponential", "exponential-minus-one", "exp2", "tanh"])
+def test_an_angle_that_is_not_finite_gives_nan_however_large_the_real_part(opcode, element):
+    arguments = [complex(re, im) for re in (-1e30, -999, 2, 999) for im in (-INF, INF, NAN)]
+    got = run(opcode, element, arguments)
+    assert np.isnan(got.real).all() and np.isnan(got.imag).all()
+
+
+@each_type
 def test_division_and_sign_never_overflow_or_underflow_on_the_way(element):
     info = np.finfo(element.dtype)
     values = grid(element, [3 * info.smallest_subnormal, info.tiny, 0.3, 7, 0.9 * info.max])
@@ -140,6 +148,7 @@ def test_division_and_sign_never_overflow_or_underflow_on_the_way(element):
         ("rsqrt", (INF,), 0),
         ("exponential", (INF,), INF),
         ("exponential", (complex(-INF, INF),), 0),
+        ("exponential-minus-one", (complex(-INF, INF),), complex(NAN, NAN)),
         ("log", (0,), -INF),
         ("logistic", (-INF,), 0),
         ("tanh", (complex(INF, 1),), 1),
