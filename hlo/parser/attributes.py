@@ -46,10 +46,12 @@ class AttributeReader:
         self.scanner = scanner
         self.read_inline_computation = read_inline_computation
         self.tables: dict[str, dict[Any, Any]] = {}
+        self._stacks: dict[Any, Metadata] = {}
 
     def read_tables(self) -> None:
         scanner = self.scanner
         while table := scanner.match(_TABLE):
+            self._stacks.clear()
             rows = self.tables.setdefault(table[1], {})
             read = values.string if table[1].endswith("Names") else values.fields
             while row := scanner.match(_ROW):
@@ -109,7 +111,10 @@ class AttributeReader:
 
     def read_metadata(self) -> Metadata:
         metadata: Metadata = convert(self.scanner, "metadata", values.fields)
-        return metadata | as_metadata(self._stack(metadata.pop("stack_frame_id", None)))
+        frame = metadata.pop("stack_frame_id", None)
+        if frame not in self._stacks:
+            self._stacks[frame] = as_metadata(self._stack(frame))
+        return metadata | self._stacks[frame]
 
     def _stack(self, number: Any) -> list[Frame]:
         # The first frame has no parent. Some versions of XLA write that as 0, and others as 1.
