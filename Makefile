@@ -6,8 +6,19 @@ PACKAGES := hlo analysis passes loops buffers emitter runtime
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 NEWEST := build/newest-jax
 TYPED := build/typed
+ARM := build/arm
+# Emulation is some twenty times slower, so: the examples, and what depends on the processor.
+ARM_TESTS := tests/api/cli/test_commands.py::test_every_example_passes_verify_with_no_warning \
+	$(addprefix tests/runtime/test_,calls.py float_mode.py blas_threads.py) \
+	$(addprefix tests/emitter/routines/test_,fft.py small_matrices.py) \
+	tests/emitter/routines/test_sort.py::test_a_sort_on_vectors_runs_in_the_comparators_direction \
+	tests/loops/test_rendering.py tests/api/test_numba_calls.py
 
-.PHONY: demo test test-examples test-newest lint bench fuzz clean
+# Lays the folders out in the folder $(1) as they are when installed.
+lay_out = mkdir -p $(1) && rm -rf $(1)/slicewise && cp -Rp api $(1)/slicewise \
+	&& cp -Rp $(PACKAGES) $(1)/slicewise
+
+.PHONY: demo test test-examples test-newest test-arm lint bench fuzz clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-package
@@ -29,12 +40,23 @@ $(NEWEST)/bin/python:
 	micromamba create --quiet --yes --prefix $(abspath $(NEWEST)) \
 		--override-channels --channel conda-forge python=3.13 pip
 
+# On 64-bit Arm, under qemu-user. Needs a Debian host. ARGS names other tests.
+test-arm: export PYTHONPATH := $(abspath $(ARM))/source
+test-arm: export SLICEWISE_CACHE := off
+test-arm: $(ARM)/is-ready
+	@$(call lay_out,$(ARM)/source)
+	$(ARM)/bin/python -m pytest -q -rsfE -n auto --maxprocesses 4 $(or $(ARGS),$(ARM_TESTS))
+
+$(ARM)/is-ready: tools/arm_environment.sh pyproject.toml constraints.txt | $(VENV)/bin/pip
+	tools/arm_environment.sh $(ARM) $(BIN)/python -c constraints.txt \
+		'.[jax,numba]' hypothesis mpmath pytest pytest-xdist
+	@touch $@
+
 # mypy and import-linter need the folders laid out as they are when installed.
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@mkdir -p $(TYPED) && rm -rf $(TYPED)/slicewise
-	@cp -Rp api $(TYPED)/slicewise && cp -Rp $(PACKAGES) $(TYPED)/slicewise
+	@$(call lay_out,$(TYPED))
 	@cp pyproject.toml $(TYPED)
 	cd $(TYPED) && $(BIN)/mypy
 	cd $(TYPED) && $(BIN)/lint-imports --no-cache
