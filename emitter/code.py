@@ -66,7 +66,7 @@ class Observer(Protocol):
 
     def service(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value: ...
 
-    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None: ...
+    def share(self, count: Offset, buffers: Sequence[Buffer], task: Task) -> None: ...
 
 
 class Code(LineBuilder):
@@ -242,7 +242,7 @@ class Code(LineBuilder):
         """Let Ctrl-C stop the program here. It may be used in any kernel, and in a task."""
         self.observer.poll()
 
-    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None:
+    def share(self, count: Offset, buffers: Sequence[Buffer], task: Task) -> None:
         """Run `task(code, buffers, number)` for each number below `count`, on the call's threads.
 
         A task is in a function of its own, so it may use only the code and buffers it is given.

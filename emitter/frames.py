@@ -120,10 +120,10 @@ class Frame:
                 attributes.add("inaccessiblememonly")
         return self.code.call(module.globals[name], [self.context, *arguments])
 
-    def share(self, count: int, buffers: Sequence[Buffer], task: Task) -> None:
+    def share(self, count: Offset, buffers: Sequence[Buffer], task: Task) -> None:
         memory = self.memory
         # A checked access compares with addresses that only the main function knows.
-        if count <= 1 or memory.is_checked:
+        if count in (0, 1) or memory.is_checked:
             self.code.loop(0, count, lambda number: task(self.code, buffers, number))
             return
         bases = list(dict.fromkeys(each.base for each in buffers))
@@ -138,7 +138,7 @@ class Frame:
         self.run_in_parallel(frame.function, bases, count)
 
     def run_in_parallel(
-        self, kernel: ir.Function, pointers: Sequence[ir.Value], count: int
+        self, kernel: ir.Function, pointers: Sequence[ir.Value], count: Offset
     ) -> None:
         """The kernel is a frame's function that also takes the pointers and a range of tasks."""
         shared = self.pointers([self.table, self.arena, self.context, *pointers])

@@ -27,6 +27,9 @@ class Tuning:
     library_slowness: int = 10  # On a small matrix, LAPACK takes as long as so many times its work.
     threaded_library_work: int = 1 << 26  # In one call that is left to the library's own threads,
     threaded_library_batch: int = 8  # unless there are so many calls.
+    blocked_side: int = 256  # From here on, threads share one Cholesky factorization or solve.
+    least_block: int = 64  # Rows or right-hand sides in one piece. BLAS copies a matrix for each,
+    most_block: int = 224  # so they are this large where that leaves enough pieces.
     shortest_vector_sort: int = 9  # A shorter row does not repay the call of NumPy's sort,
     longest_vector_sort: int = 1 << 26  # and on a longer one Ctrl-C would wait too long for it.
     largest_radix: int = 199  # An FFT with a larger prime factor becomes a convolution.

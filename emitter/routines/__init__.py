@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from slicewise.emitter.code import Buffer, Code
 from slicewise.emitter.routines import (
+    blocked,
     factorizations,
     fft,
     library,
@@ -38,6 +39,8 @@ ROUTINES: dict[str, Routine] = {
     "qr": small_matrices.qr,
     "reflections": small_matrices.reflections,
     "library-call": library.library_call,
+    "blocked-cholesky": blocked.blocked_cholesky,
+    "blocked-solve": blocked.blocked_solve,
     "gemm": library.gemm,
 }
 

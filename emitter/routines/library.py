@@ -51,16 +51,16 @@ def library_call(
 
         arguments = [resolve(each) for each in options["arguments"]]
         if not options["needs_finite"]:
-            _call(code, options["symbol"], element, arguments)
+            call_library(code, options["symbol"], element, arguments)
             return
         arrays = [each for each in arguments if isinstance(each, Buffer)]
         code.choose(
             _all_finite(code, arrays[0]),
-            lambda: _call(code, options["symbol"], element, arguments),
+            lambda: call_library(code, options["symbol"], element, arguments),
             lambda: _refuse(code, arrays),
         )
 
-    with _threads(code, BlasThreads.OF_THE_CALL if options["is_threaded"] else BlasThreads.ONE):
+    with blas_threads(code, BlasThreads.OF_THE_CALL if options["is_threaded"] else BlasThreads.ONE):
         each_member(code, batch, options["work"], [*operands, *results], call, tasks)
 
 
@@ -93,12 +93,7 @@ def gemm(
         )
 
         def block(buffer: Buffer, *ranges: _Range, flipped: bool = False) -> tuple[Buffer, int]:
-            (row, row_end), (column, column_end) = ranges[::-1] if flipped else ranges
-            matrix, width, _ = buffer.type.strides
-            last = code.linear((member, matrix), (row_end, width), column_end, -width - 1)
-            code.observer.check(code, buffer, code.address(buffer, last), element.bytes)
-            at = code.linear((member, matrix), (row, width), column)
-            return part_of(code, buffer, at, 1), width
+            return submatrix(code, buffer, member, *(ranges[::-1] if flipped else ranges))
 
         def add_product(summed: _Range, kept: float) -> None:
             letters = ["T" if flipped else "N" for flipped in (flipped_b, flipped_a)]
@@ -106,7 +101,7 @@ def gemm(
             left = block(buffers[0], rows, summed, flipped=flipped_a)
             right = block(buffers[1], summed, columns, flipped=flipped_b)
             total = block(buffers[2], rows, columns)
-            _call(
+            call_library(
                 code, GEMM[element], element, [*letters, *sizes, 1.0, *right, *left, kept, *total]
             )
 
@@ -117,7 +112,7 @@ def gemm(
         add_product((0, k // rounds), 0.0)
         code.loop(1, rounds, further_round, hints=as_written(code))
 
-    with _threads(code, BlasThreads.ONE):
+    with blas_threads(code, BlasThreads.ONE):
         if batch * m * n * k >= tuning().shared_product_work:
             code.share(batch * down * across, [*operands, c], multiply)
         else:
@@ -136,14 +131,25 @@ def _tiles(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
     return down, across
 
 
+def submatrix(
+    code: Code, buffer: Buffer, member: ir.Value, rows: _Range, columns: _Range
+) -> tuple[Buffer, int]:
+    """As BLAS takes a part of a matrix that is not empty: its start, and the step between rows."""
+    matrix, width, _ = buffer.type.strides
+    last = code.linear((member, matrix), (rows[1], width), columns[1], -width - 1)
+    code.observer.check(code, buffer, code.address(buffer, last), buffer.type.element.bytes)
+    at = code.linear((member, matrix), (rows[0], width), columns[0])
+    return part_of(code, buffer, at, 1), width
+
+
 @contextmanager
-def _threads(code: Code, wanted: BlasThreads) -> Iterator[None]:
+def blas_threads(code: Code, wanted: BlasThreads) -> Iterator[None]:
     code.observer.service(BLAS_THREADS, VOID, index(int(wanted)))
     yield
     code.observer.service(BLAS_THREADS, VOID, index(int(BlasThreads.UNTOUCHED)))
 
 
-def _call(code: Code, symbol: str, element: ElementType, arguments: Sequence[Any]) -> None:
+def call_library(code: Code, symbol: str, element: ElementType, arguments: Sequence[Any]) -> None:
     function = code.module.globals.get(symbol)
     if function is None:
         signature = ir.FunctionType(VOID, [POINTER] * len(arguments))

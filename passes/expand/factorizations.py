@@ -6,6 +6,7 @@ The functions that take no graph work on [batch, rows, columns] arrays that are 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from slicewise.hlo.types import BF16, F16, F32, S32, ArrayType
 from slicewise.passes.expand import library, unrolled
@@ -60,6 +61,17 @@ def _loops(limit: int, matrix: Array) -> bool:
     return max(matrix.shape[1:]) <= limit and matrix.element.kind == "float"
 
 
+def _is_blocked(matrix: Array) -> bool:
+    """Whether threads share each matrix, as there are too few for each thread to have its own."""
+    batch, size, _ = matrix.shape
+    return size >= tuning().blocked_side and batch < tuning().threaded_library_batch
+
+
+def _block(count: int) -> int:
+    """About an eighth, in whole vectors."""
+    return min(max(count // 8 // 32 * 32, tuning().least_block), tuning().most_block)
+
+
 def potrf(matrix: Array, lower: bool) -> list[Array]:
     batch, size, _ = matrix.shape
     if _unrolls(UNROLLED_CHOLESKY, matrix):
@@ -70,6 +82,15 @@ def potrf(matrix: Array, lower: bool) -> list[Array]:
         types = [upper.type, ArrayType(S32, (batch,))]
         factor, info = matrix.graph.routine("cholesky", [upper], types, in_place=[(0, 0)])
         return [factor.transposed if lower else factor, info]
+    if _is_blocked(matrix):
+        given, types = (
+            matrix if lower else matrix.transposed,
+            [matrix.type, ArrayType(S32, (batch,))],
+        )
+        factor, info = matrix.graph.routine(
+            "blocked-cholesky", [given], types, in_place=[(0, 0)], library=True, side=_block(size)
+        )
+        return [factor if lower else factor.transposed, info]
     triangle = "L" if lower else "U"
     stored = Updated(matrix.transposed)
     factor, info = library.call("potrf", triangle, size, stored, size, Written(S32))
@@ -104,6 +125,18 @@ def trsm(matrix: Array, right: Array, left: bool, lower: bool, form: str, unit: 
         # Read in column-major order, every array is its transpose: the side and the triangle flip.
         letters = "R" if left else "L", "U" if lower else "L", form, "U" if unit else "N"
         _, height, width = right.shape
+        sides = width if left else height
+        if _is_blocked(matrix) and sides >= 2 * tuning().least_block:
+            pieces = min(sides, 2 * -(-sides // (2 * tuning().most_block)))
+            options: dict[str, Any] = {"left": left, "letters": letters, "pieces": pieces}
+            return matrix.graph.routine(
+                "blocked-solve",
+                [matrix, right],
+                [right.type],
+                in_place=[(1, 0)],
+                library=True,
+                **options,
+            )[0]
         arrays = Read(matrix), matrix.shape[1], Updated(right), width
         return library.call("trsm", *letters, width, height, 1.0, *arrays)[0]
 

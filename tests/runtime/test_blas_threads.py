@@ -51,7 +51,8 @@ def factorize(shape, threads):
 def test_one_matrix_gets_the_threads_that_are_allowed_and_worth_it(
     calls, blas_threads, side, threads, expected
 ):
-    factorize((side, side), threads)
+    with tuned(blocked_side=1000):
+        factorize((side, side), threads)
     assert calls == [(threading.get_ident(), expected)]
     assert blas_threads() == 3
 

@@ -1,6 +1,10 @@
 import pytest
 from support.matrices import dominant, getrf, potrf, trsm
-from support.one_op import check_compiled, sample
+from support.one_op import assert_same, check_compiled, program, routines_in, sample
+
+import slicewise
+from slicewise.passes.tuning import tuned
+from slicewise.verification import check_plan
 
 TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "c128": 1e-13}
 
@@ -53,3 +57,29 @@ def test_lu_is_that_of_lapack_even_when_singular(element, shape, routine):
 def test_a_solve_reads_only_its_triangle(element, size, width, letters, routine):
     call = trsm(element, (2,), size, width, letters)
     check_compiled(*call, tolerance=TOLERANCES[element], routines=[routine])
+
+
+@pytest.mark.parametrize(
+    ("element", "uplo"), [("f64", "L"), ("f32", "U"), ("c128", "L"), ("c128", "U")]
+)
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_cholesky_in_blocks_is_that_of_lapack_and_fails_where_it_does(element, uplo, checked):
+    a = dominant(element, 3, 45, 45)
+    a[1, 27, 27] = -1
+    module = program(*potrf(a, uplo))
+    with tuned(blocked_side=40, least_block=8):
+        assert routines_in(module) == ["blocked-cholesky"]
+        exe = slicewise.compile(module, checked=checked, threads=2)
+        check_plan(exe)
+    (factors, info), (wanted, _) = exe(a), slicewise.interpret(module, a)
+    assert info.tolist() == [0, 28, 0]
+    assert_same(factors[::2], wanted[::2], TOLERANCES[element])
+
+
+@pytest.mark.parametrize(
+    ("element", "letters"), [("f64", "LLNN"), ("f32", "RUTU"), ("c128", "LUCN")]
+)
+def test_a_solve_in_pieces_reads_only_its_triangle(element, letters):
+    with tuned(blocked_side=40, least_block=8, most_block=8):
+        call = trsm(element, (2,), 50, 37, letters)
+        check_compiled(*call, tolerance=TOLERANCES[element], routines=["blocked-solve"])
