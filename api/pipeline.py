@@ -15,6 +15,7 @@ from slicewise.options import Options
 from slicewise.passes.alignment import align_matrices
 from slicewise.passes.collector import collector_paused
 from slicewise.passes.contraction import contract
+from slicewise.passes.dots import fit_dots
 from slicewise.passes.flatten import flatten
 from slicewise.passes.fusion import Fused, fuse
 from slicewise.passes.names import Names
@@ -46,7 +47,8 @@ def lower(
     flat = flatten(module, names)
     names.end_inlining()
     flat = forward_references(flat, references_may_overlap)
-    flat = simplify(flat, names, use_blas)
+    flat = simplify(flat, names)
+    flat = fit_dots(flat, names, target, use_blas)
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
     fused = fuse(flat, names, target, options.policies, options.filter, references_may_overlap)

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code
 from slicewise.emitter.elementwise import emit_elementwise
+from slicewise.emitter.elementwise.words import add_word_product
 from slicewise.emitter.values import constant, index
 from slicewise.loops.affine import Affine, Atom, Computed, Quotient
 from slicewise.loops.expressions import Expr, always_evaluated
@@ -66,6 +67,8 @@ class Evaluator:
         self, expr: Expr, operands: Sequence[ir.Value], in_order: bool = False
     ) -> ir.Value:
         attrs = dict(expr.data, **self.math)
+        if expr.op == "word-product":
+            return add_word_product(self.code, self.code.target, attrs["packs"], *operands)
         source, reassociate = expr.args[-1].element, expr.is_reassociated and not in_order
         return emit_elementwise(
             self.code, expr.op, operands, source, expr.element, attrs, reassociate

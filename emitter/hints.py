@@ -5,7 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from slicewise.emitter.scopes import DistinctNode
-from slicewise.emitter.values import INT32
+from slicewise.emitter.values import BIT, INT32
 
 
 def loop_hints(module: ir.Module, **hints: int | None) -> ir.MDValue:
@@ -13,7 +13,7 @@ def loop_hints(module: ir.Module, **hints: int | None) -> ir.MDValue:
     entries = [
         module.add_metadata(
             [ir.MetaDataString(module, f"llvm.loop.{name.replace('_', '.')}")]
-            + ([] if value is None else [INT32(value)])
+            + ([] if value is None else [(BIT if name.endswith("enable") else INT32)(value)])
         )
         for name, value in hints.items()
     ]

@@ -119,7 +119,7 @@ class LoopEmitter:
         def trip(position: ir.Value, *carried: ir.Value) -> Values:
             values.forget(written)
             values.registers.put(written, carried)
-            with values.region():
+            with values.region(), values.registers.carrying(written):
                 values.known[variable] = code.linear(start, position) if start != 0 else position
                 self.emit(loop.body)
             return values.registers.get(written)

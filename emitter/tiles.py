@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from llvmlite import ir
 
 from slicewise.emitter.code import Code, Values
+from slicewise.emitter.shuffles import transposed
 from slicewise.emitter.values import lanes_of, register_type, width_for, zeros
 from slicewise.loops.tree import Storage, Tile
 
@@ -24,6 +26,8 @@ class Registers:
     def __init__(self, code: Code) -> None:
         self.code = code
         self._places: dict[Storage, dict[int, tuple[_Register, int]]] = {}  # With the lane.
+        self._columns: dict[Hashable, tuple[Values, Values]] = {}  # With their rows.
+        self._carried: list[Storage] = []  # By the loops that are being emitted.
 
     def __contains__(self, buffer: Storage) -> bool:
         return buffer in self._places
@@ -33,6 +37,14 @@ class Registers:
 
     def close(self, tile: Tile) -> None:
         self._places.pop(tile, None)
+
+    @contextmanager
+    def carrying(self, buffers: Collection[Storage]) -> Iterator[None]:
+        """Inside a loop, the elements of its tiles stay in the registers that it carries."""
+        outer = self._carried
+        self._carried = [*outer, *(each for each in buffers if each in self._places)]
+        yield
+        self._carried = outer
 
     def _of(self, buffers: Collection[Storage]) -> dict[_Register, None]:
         held = (places for tile, places in self._places.items() if tile in buffers)
@@ -56,15 +68,30 @@ class Registers:
 
     def read(self, tile: Tile, elements: Sequence[int]) -> ir.Value:
         width, vector = width_for(len(elements)), None
+        if (column := self._column(tile, elements)) is not None:
+            return column
         for register, lanes in self._lanes(tile, elements).items():
             if vector is None and lanes_of(register.value) == 1 < width:
                 vector = zeros(register_type(tile.element), width)
             vector = self._moved(register.value, lanes, vector, width)
         return vector
 
+    def _column(self, tile: Tile, elements: Sequence[int]) -> ir.Value | None:
+        """If they are one lane of several vectors. All such columns share their shuffles."""
+        registers, lanes = zip(*(self._places[tile][each] for each in elements), strict=True)
+        rows = tuple(each.value for each in registers)
+        widths = set(map(lanes_of, rows))
+        if len(rows) < 2 or len(set(lanes)) > 1 or len(widths) > 1 or widths == {1}:
+            return None
+        rows += rows[-1:] * (width_for(len(rows)) - len(rows))
+        key = (self.code.block, *map(id, rows))
+        if key not in self._columns:
+            self._columns[key] = rows, transposed(self.code, rows, tile.element.bytes)
+        return self._columns[key][1][lanes[0]]
+
     def write(self, tile: Tile, elements: Sequence[int], value: ir.Value) -> None:
         places = self._places[tile]
-        if any(element not in places for element in elements):
+        if tile not in self._carried:
             register = _Register(value)
             places |= {element: (register, lane) for lane, element in enumerate(elements)}
             return

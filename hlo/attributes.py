@@ -31,9 +31,9 @@ _KEYS_OF_KIND = {
         scatter_dims_to_operand_dims input_batching_dims scatter_indices_batching_dims
         lhs_batch_dims rhs_batch_dims lhs_contracting_dims rhs_contracting_dims reads writes""",
     "flag": """total_order unique_indices is_stable largest lower left_side unit_diagonal
-        library host is_blank is_exchange casts""",
+        library host is_blank is_stored is_exchange casts""",
     "word": " ".join([*CHOICES, "kind"]),
-    "string": "custom_call_target name container device message target signature reason",
+    "string": "custom_call_target name container device message target signature reason packs",
     "computation": "to_apply condition body calls select scatter",
     "computations": "branch_computations",
     "slice": "slice",

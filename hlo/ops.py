@@ -117,7 +117,7 @@ GROUPS: dict[str, list[Op]] = {
         _pointwise("compare", 2, ANY, elementwise.compare, direction=REQUIRED, total_order=False),
         _pointwise("select", 3, ANY, elementwise.select),
         _pointwise("clamp", 3, ANY, elementwise.clamp),
-        _pointwise("convert", 1, ANY, elementwise.convert),
+        replace(_pointwise("convert", 1, ANY, elementwise.convert), notes=("is_stored",)),
         # Elementwise only between types of one width; otherwise a dimension comes or goes.
         _pointwise("bitcast-convert", 1, ANY, elementwise.bitcast_convert),
         _pointwise(
@@ -196,6 +196,7 @@ GROUPS: dict[str, list[Op]] = {
             linear.dot,
             _empty("lhs_batch_dims", "lhs_contracting_dims")
             | _empty("rhs_batch_dims", "rhs_contracting_dims"),
+            notes=("packs",),
         ),
         Op(
             "convolution",

@@ -82,6 +82,8 @@ class Elements:
             args = []
             for operand in op.operands:
                 args.append((yield operand, index))
+            if op.opcode == "convert" and args[0].element is op.array.element:
+                return args[0]
             return self.build.make(op.opcode, op.array.element, tuple(args), attributes_of(op))
         if view := _VIEWS.get(op.opcode):
             return (yield op.operands[0], view(self.build, op, index))

@@ -108,7 +108,12 @@ class _Nest:
         indices = dot_operand_indices(op, index, tuple(map(of, self.summed)))
         total = self._total(self.build.constant(op.array.element, 0))
         factors = map(self.elements.at, op.operands, indices)
-        added = self.build.add_product(total, *factors, reassociate=True)
+        if packs := op.attrs.get("packs"):
+            added = self.build.op(
+                "word-product", total.element, *factors, total, packs=packs, reassociate=True
+            )
+        else:
+            added = self.build.add_product(total, *factors, reassociate=True)
         self.terms.append(Write(total.data, ZERO, added))
         return total
 

@@ -11,11 +11,13 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 
 from slicewise.hlo.types import S64
-from slicewise.loops.affine import ZERO, Affine, Atom, Quotient, Variable, of
+from slicewise.loops.affine import ZERO, Affine, Atom, Quotient, Variable, fixed, of
 from slicewise.loops.expressions import (
     Expr,
     Expressions,
     always_evaluated,
+    closure,
+    computed_in,
     uses,
     variables_of,
 )
@@ -118,15 +120,43 @@ def tile(
     size = min(size, loop.size)
     start = of(counter).scaled(size)
     if overlap and loop.size % size:
-        read = {expr.data for expr in expressions_in(loop.body) if expr.op == "load"}
-        is_repeatable = read.isdisjoint(written_outside(loop))
-        require(is_repeatable and loop.trips is Trips.INDEPENDENT, "a trip cannot run twice")
-        last = loop.size - size
-        start = build.computed(
-            build.op("minimum", S64, build.integer(start), build.constant(S64, last)), last
-        )
+        start = _moved_back(build, loop, [start], loop.size - size)
     inner = replace(loop, start=start.shifted(loop.variable.low), size=size)
     return over(counter, (inner,), loop.trips)
+
+
+def strip(build: Expressions, loop: Loop, size: int) -> list[Loop]:
+    """Nested loops of which the last counts from 0 to `size`, so that it can be written out.
+
+    The loop may be a tile itself. Where `size` does not divide it, the last strip is moved back.
+    """
+    variable, start, positions = loop.variable, loop.start, loop.positions
+    shortest = min(loop.size, variable.high + 1 - start.high) if positions is None else loop.count
+    starts_whole = positions is not None or start.low >= variable.low
+    require(loop.kind is Kind.SERIAL and starts_whole and shortest >= size, "it is too short")
+    counter, inner = build.variable(0, -(-loop.count // size)), build.variable(0, size)
+    start = start.shifted(positions.start if positions else 0)
+    first, loops = start.plus(of(counter), size), [over(counter, (), loop.trips)]
+    if positions is None or loop.count % size:
+        last = variable.high + 1 - size
+        moved = _moved_back(build, loop, [first, start.shifted(loop.count - size)], last)
+        loops.append(Loop(build.variable(0, last + 1), moved, 1, ()))
+        first = of(loops[-1].variable)
+    body = Substitution(build, {variable: first.plus(of(inner))}).body(loop.body)
+    (whole,) = nested([*loops, over(inner, (), loop.trips)], body)
+    assert isinstance(whole, Loop)
+    return band(whole)[: len(loops) + 1]
+
+
+def _moved_back(build: Expressions, loop: Loop, starts: Sequence[Affine], last: int) -> Affine:
+    """The least of the starts, and at most `last`."""
+    read = {expr.data for expr in expressions_in(loop.body) if expr.op == "load"}
+    is_repeatable = read.isdisjoint(written_outside(loop))
+    require(is_repeatable and loop.trips is Trips.INDEPENDENT, "a trip cannot run twice")
+    least = build.integer(starts[0])
+    for bound in dict.fromkeys([*starts[1:], fixed(last)]):
+        least = build.op("minimum", S64, least, build.integer(bound))
+    return build.computed(least, last)
 
 
 def written_outside(loop: Loop) -> set[int | Tile]:
@@ -194,6 +224,8 @@ def compute_at(build: Expressions, loop: Loop, values: Sequence[Expr], name: str
     require(needs.isdisjoint(w.buffer for w in writes_in(loop.body)), "the loop changes them")
     roots = (r for each in walk(loop.body) if isinstance(each, Store | When) for r in each.roots)
     require(always_evaluated(roots).issuperset(values), "a value is not evaluated on every trip")
+    starts = closure(value for each in loops_in((loop,)) for value in computed_in(each.start))
+    require(set(values).isdisjoint(starts), "a value decides where a loop starts")
     loops: list[Loop] = []
     for each in reversed(paths.pop()):
         if each.variable in needs:

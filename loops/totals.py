@@ -30,6 +30,8 @@ from slicewise.loops.tree import (
     writes_in,
 )
 
+ADDS_A_PRODUCT = ("multiply-add", "word-product")  # That of the first two arguments, to the third.
+
 
 class Total(NamedTuple):
     """An element that a loop combines its values into, in any order."""
@@ -47,7 +49,7 @@ class Total(NamedTuple):
 def totals_of(loop: Loop) -> list[Total]:
     outside = written_outside(loop)
     found = (
-        Total(buffer, offset, "add" if value.op == "multiply-add" else value.op)
+        Total(buffer, offset, "add" if value.op in ADDS_A_PRODUCT else value.op)
         for buffer, offset, value in writes_in(loop.body)
         if buffer in outside and isinstance(buffer, Tile) and value.is_reassociated
     )

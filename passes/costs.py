@@ -77,6 +77,8 @@ def summed_length(op: Instruction) -> int:
 
 def is_unrolled(op: Instruction) -> bool:
     """Whether a reduce or dot is so short that it is written out, and fuses like any other op."""
+    if "packs" in op.attrs:
+        return False
     return summed_length(op) <= (
         tuning().unrolled_reduce if op.opcode == "reduce" else tuning().unrolled_dot
     )

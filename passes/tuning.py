@@ -46,8 +46,12 @@ class Tuning:
     listed_rows: int = 1 << 20  # Of loop state that is shown to be overwritten row by row,
     deepest_index: int = 8  # and the ops between the loop's counter and the row.
     forwarding_search: int = 64  # Ops that one search for a write looks at before it gives up.
-    blas_from: int = 1 << 26  # Multiplications in one matrix product; below, the tiled kernel wins.
-    blas_from_otherwise: int = 1 << 14  # Where the tiled kernel does not apply.
+    fitted_dot: int = 1 << 14  # Multiplications in a dot whose operands are worth rearranging.
+    copied_from_reuse: int = 160  # Uses of each element, from which one copy beats many panels,
+    packed_from_reuse: int = 12  # and from which narrow numbers are packed into words.
+    blas_from: int = 1 << 31  # Multiplications in one matrix product; below, the tiled kernel wins,
+    blas_shortest_side: int = 16  # as it does for thin matrices.
+    complex_blas_from: int = 1 << 11
     aligned_from_bytes: int = 1 << 11  # A matrix that a loop multiplies by gets an aligned copy,
     aligned_from_trips: int = 64  # which so many trips repay.
 
@@ -70,6 +74,8 @@ class Tuning:
     nested_steps: int = 32  # Tests and divisions inside one another, which take recursion.
     division_steps: int = 4  # What a reshape counts as: LLVM takes exponential time on divisions.
     cheap_cost: int = 4  # Of a value that each of its users may as well compute again.
+    tile_columns: int = 64  # A dot reads each factor again for about so many of its products,
+    fused_factor_uses: int = 2  # and computes it itself if that is at most so often.
     hazard_search: int = 400  # Ops that are searched for a read of what an update overwrites.
 
     # Scheduling loops. Work is counted in additions.
@@ -92,6 +98,7 @@ class Tuning:
     short_loop: int = 8  # Fewer trips than this do not repay a loop.
     unrolled_expressions: int = 400  # In all the trips of such a loop.
     interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.
+    masked_from_cost: int = 32  # Of a trip that hardly notices the cost of a mask.
     tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
     transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.
     strip: int = 16  # Rows of a transposed array that are read side by side.

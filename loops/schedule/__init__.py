@@ -11,11 +11,12 @@ from dataclasses import replace
 from slicewise.loops.kernels import Kernel, LoopProgram
 from slicewise.loops.schedule.borders import peel_borders
 from slicewise.loops.schedule.innermost import finish_innermost_loops
-from slicewise.loops.schedule.layout import simplify_indices, walk_in_strips
+from slicewise.loops.schedule.layout import share_indices, simplify_indices, walk_in_strips
 from slicewise.loops.schedule.nest import Nest
 from slicewise.loops.schedule.scatters import stage_updates
 from slicewise.loops.schedule.sums import schedule_sums
 from slicewise.loops.schedule.threads import share_among_threads
+from slicewise.loops.schedule.transposes import transpose_in_registers
 from slicewise.passes.target import Target
 
 Scheduler = Callable[[Nest], None]
@@ -27,7 +28,8 @@ def choose_schedule(nest: Nest) -> None:
         stage_updates(nest)
     elif nest.summed:
         schedule_sums(nest)
-    else:
+        transpose_in_registers(nest)
+    elif not (transpose_in_registers(nest) or share_indices(nest)):
         walk_in_strips(nest)
     share_among_threads(nest)
     peel_borders(nest)

@@ -15,6 +15,7 @@ from slicewise.loops.tree import (
     expressions_in,
     loops_in,
     replaced,
+    work,
 )
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
 from slicewise.passes.tuning import tuning
@@ -33,8 +34,10 @@ def finish_innermost_loops(nest: Nest) -> None:
                 return (unroll(loop),)
             if any(each.kind is Kind.VECTOR for each in loops_in(loop.body)):
                 return (loop,)
-            loop, *tail = _with_a_tail(nest, loop, runs)
-            return (replace(loop, hints=(("interleave_count", _interleaving(nest, loop)),)), *tail)
+            hints = {"vectorize_predicate_enable": 1} if _is_masked(nest, loop) else {}
+            loop, *tail = (loop,) if hints else _with_a_tail(nest, loop, runs)
+            hints["interleave_count"] = _interleaving(nest, loop)
+            return (replace(loop, hints=tuple(hints.items())), *tail)
 
         return replaced(body, change)
 
@@ -53,6 +56,14 @@ def _copies(statement: Statement) -> int:
     if not isinstance(statement, Loop):
         return inner
     return inner * -(-statement.count // statement.lanes)
+
+
+def _is_masked(nest: Nest, loop: Loop) -> bool:
+    """A costly body is compiled once, with a mask, and not again for the trips that are left."""
+    has_tail = loop.positions is None or loop.count % nest.lanes(loop.body)
+    is_costly = work(loop.body) >= tuning().masked_from_cost and loop.trips is Trips.INDEPENDENT
+    pays = has_tail and is_costly and nest.target.has_masks
+    return bool(pays) and is_regular(loop.body, loop.variable)
 
 
 def _with_a_tail(nest: Nest, loop: Loop, runs: int) -> tuple[Loop, ...]:

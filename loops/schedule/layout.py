@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from slicewise.loops.affine import Affine, Quotient, Variable
-from slicewise.loops.rewrites import can_merge, merge, split
+from slicewise.loops.expressions import uses
+from slicewise.loops.rewrites import can_merge, merge, split, unroll
 from slicewise.loops.schedule.nest import Nest
-from slicewise.loops.tree import Trips, accesses, expressions_in, indices_in, loops_in, stores
+from slicewise.loops.tree import Trips, accesses, expressions_in, indices_in, loops_in, stores, work
 from slicewise.passes.tuning import tuning
 
 
@@ -77,3 +79,24 @@ def walk_in_strips(nest: Nest) -> None:
     others.remove(partner)
     nest.order([*others, nest.tile(inner, width), partner, inner])
     nest.reasons.append(f"A transposed array is read in strips of {width}, to use its lines whole.")
+
+
+def share_indices(nest: Nest) -> bool:
+    """A gather along rows works out each index once for several rows, and loads one by one."""
+    store, loops = nest.core
+    picks = [v for e in store.expressions if e.op == "load" and e.index for v in e.needs()]
+    needs = frozenset().union(*map(uses, picks))
+    rows = next((each for each in reversed(nest.kept[:-1]) if each not in needs), None)
+    if (
+        rows is None
+        or (inner := nest.kept[-1]) not in needs
+        or work((store,)) > tuning().short_loop
+    ):
+        return False
+    count = min(tuning().short_loop // 2, rows.extent)
+    counter = nest.tile(rows, count, overlap=True)
+    nest.order([*(counter if each.variable is rows else each.variable for each in loops), rows])
+    nest.apply(rows, unroll)
+    nest.apply(inner, lambda loop: replace(loop, hints=(("vectorize_width", 1),)))
+    nest.reasons.append(f"Each index from data serves {count} rows.")
+    return True

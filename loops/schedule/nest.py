@@ -11,6 +11,7 @@ from slicewise.loops.affine import Variable
 from slicewise.loops.expressions import Expr, Expressions, stride_of, uses
 from slicewise.loops.tree import (
     Body,
+    Kind,
     Loop,
     Statement,
     Store,
@@ -28,6 +29,23 @@ from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 Rewrite = Callable[[Loop], Statement | Body]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`rows` by `width` totals, along the variables `m` and `n`, which may be absent."""
+
+    reason: str = ""
+    n: Variable | None = None
+    width: int = 1
+    kind: Kind = Kind.SERIAL  # Of the loop over `n`. A serial one keeps its totals in memory.
+    m: Variable | None = None
+    rows: int = 1
+    panel: Expr | None = None  # A factor that is copied, for all rows, in the order of its use.
+    staged: Expr | None = None  # One that is computed for the rows of a tile before it is used.
+    spread: int = 1  # How many totals share the terms of one result.
+    lanes: int = 1
+    cycles: float = 0
 
 
 @dataclass

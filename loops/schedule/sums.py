@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import partial
 
 from slicewise.loops.affine import Variable
-from slicewise.loops.expressions import uses
-from slicewise.loops.rewrites import compute_at, peel, sink, unroll, vectorize
-from slicewise.loops.schedule.blocks import Block, choose_block, factors_of
-from slicewise.loops.schedule.nest import Nest, is_regular
+from slicewise.loops.expressions import Expr, uses
+from slicewise.loops.rewrites import compute_at, order, peel, sink, unroll, vectorize
+from slicewise.loops.schedule.blocks import choose_block
+from slicewise.loops.schedule.nest import Block, Nest, is_regular
+from slicewise.loops.schedule.products import factors_of
 from slicewise.loops.totals import subtotal, total_each_lane, total_each_trip, totals_of
 from slicewise.loops.tree import (
     Body,
@@ -23,9 +24,11 @@ from slicewise.loops.tree import (
     Statement,
     Tile,
     Trips,
+    band,
     expressions_in,
     loops_in,
     replaced,
+    work,
     writes_in,
 )
 from slicewise.passes.tuning import tuning
@@ -36,7 +39,11 @@ def schedule_sums(nest: Nest) -> None:
     if block.reason:
         nest.reasons.append(block.reason)
     if factors_of(nest):
-        nest.discount = tuning().dot_discount if block.rows > 1 else tuning().dot_discount // 4
+        nest.discount = (
+            tuning().dot_discount
+            if block.kind is Kind.VECTOR and block.rows > 1
+            else tuning().dot_discount // 4
+        )
     _Sums(nest, block).schedule()
 
 
@@ -51,8 +58,9 @@ class _Sums:
         nest, block = self.nest, self.block
         outer, tiles = self._tile_results()
         chunks = self._chunks(math.prod(each.extent for each in outer))
+        lane = self.summed[-1]
         if block.spread > 1:
-            self.summed[-1] = nest.tile(self.summed[-1], block.spread)
+            self.summed[-1] = nest.tile(lane, block.spread)
         steps = self.summed[-1]
         levels, chunk = self._cut_chains(chunks)
         if chunk is not None:
@@ -60,19 +68,25 @@ class _Sums:
         # From the outside in, so that each adds to the totals of the last.
         parts = [self._regroup(each, each is levels[0]) for each in reversed(levels)][::-1]
         if block.spread > 1 and not levels:
-            self._regroup(self.summed[0], is_innermost=True)
+            parts = [self._regroup(self.summed[0], is_innermost=True)]
 
         sunk: list[Variable | Tile] = []
-        for variable in filter(None, (block.n, block.m)):
-            self._sink(variable, sunk)
+        if block.n is not None:
+            self._sink(block.n, sunk)
+        if block.staged is not None:
+            self._compute((levels or self.summed)[0], block.staged, "rows")
+        if block.m is not None:
+            self._sink(block.m, sunk)
         if tiles is not None and block.panel is not None and parts:
             self._sink(tiles, sunk, parts[0])  # One panel serves all rows before the next is made.
         for variable in reversed(outer if chunk is not None else ()):
             self._sink(variable, sunk, parts[-1])
         if block.panel is not None:
-            self._pack(tiles if tiles is not None else (levels or self.summed)[0])
+            self._compute(tiles or (levels or self.summed)[0], block.panel, "panel")
+        if block.staged is not None and block.m is not None:
+            self._stage_row_by_row(block.m)
         self._fill_registers(parts[0] if parts else None)
-        if block.spread > 1 and nest.core[1][-1].positions is None:
+        if block.spread > 1 and lane.extent % block.spread:
             nest.apply(steps, lambda loop: peel(self.build, loop, [steps.high]))
 
     def _tile_results(self) -> tuple[list[Variable], Variable | None]:
@@ -86,7 +100,7 @@ class _Sums:
             outer.append(nest.tile(tiles, -(-tiles.extent // -(-tiles.extent // most))))
             inner = [tiles, block.m]
         if block.n is not None:
-            outer.append(nest.tile(block.n, block.width, overlap=block.kind is Kind.VECTOR))
+            outer.append(nest.tile(block.n, block.width, overlap=block.kind is not Kind.SERIAL))
             inner.append(block.n)
         nest.order([*outer, *inner])
         return outer, tiles
@@ -105,10 +119,11 @@ class _Sums:
         whose trips are the chunks."""
         nest, block = self.nest, self.block
         levels: list[Variable | None] = []
-        if not any(each.is_rounded for each in self.totals):
-            limit = most = math.inf
-        elif block.kind is Kind.VECTOR and factors_of(nest):
-            limit = most = tuning().dot_chain
+        later = tuning().chain if any(each.is_rounded for each in self.totals) else math.inf
+        if block.panel or block.staged or (later < math.inf and self._is_a_tile_of_a_dot()):
+            limit = most = float(tuning().dot_chain)
+        elif later == math.inf:
+            limit = most = later
         elif self._is_left_to_llvm():
             limit = most = tuning().shared_chain
         else:
@@ -124,7 +139,7 @@ class _Sums:
                     inner, variable = variable, nest.tile(variable, size)
                     span = -(-span // size)
                 levels.append(inner)
-                chain, limit, most = 1, tuning().chain, 2 * tuning().chain
+                chain, limit, most = 1, later, 2 * later
             chain, inner = chain * span, variable
             if is_chunked:
                 chunk = nest.tile(variable, span)
@@ -134,6 +149,13 @@ class _Sums:
         if chunk is not None:
             nest.reasons.append(f"It has few results, so its terms go in {chunk.extent} chunks.")
         return [each for each in levels if each is not None], chunk
+
+    def _is_a_tile_of_a_dot(self) -> bool:
+        block = self.block
+        fills_vectors = block.kind is Kind.VECTOR or (
+            block.kind is Kind.UNROLLED and block.spread > 1
+        )
+        return fills_vectors and bool(factors_of(self.nest))
 
     def _is_left_to_llvm(self) -> bool:
         block = self.block
@@ -160,21 +182,28 @@ class _Sums:
         self.nest.apply(variable, partial(sink, self.build, outside=[*sunk, *outside]))
         sunk.append(variable)
 
-    def _pack(self, variable: Variable) -> None:
-        panel, n = self.block.panel, self.block.n
-        assert panel is not None and n is not None
-
-        def packed(loop: Loop) -> Statement:
-            if panel not in expressions_in(loop.body):
+    def _compute(self, variable: Variable, factor: Expr, name: str) -> None:
+        def computed(loop: Loop) -> Statement:
+            if factor not in expressions_in(loop.body):
                 return loop
-            return compute_at(self.build, loop, [panel], "panel")
+            return compute_at(self.build, loop, [factor], name)
 
-        self.nest.apply(variable, packed)
+        self.nest.apply(variable, computed)
+
+    def _stage_row_by_row(self, m: Variable) -> None:
+        def change(loop: Statement) -> Body | None:
+            if not isinstance(loop, Loop) or band(loop)[-1].variable is not m:
+                return None
+            if [each.value for each in writes_in(loop.body)] != [self.block.staged]:
+                return None
+            return (order(loop, [m, *(each.variable for each in band(loop)[:-1])]),)
+
+        self.nest.body = replaced(self.nest.body, change)
 
     def _fill_registers(self, part: Tile | None) -> None:
         """Write out the loops over the block wherever they touch the innermost totals."""
         nest, block = self.nest, self.block
-        if block.n is None or block.kind is Kind.SERIAL:
+        if block.kind is Kind.SERIAL:
             return
         n, held = block.n, part or nest.core[0].writes[0].buffer
         if part is None and block.kind is Kind.VECTOR:
@@ -183,10 +212,11 @@ class _Sums:
         def written_out(loop: Loop) -> Loop:
             if block.kind is Kind.UNROLLED or loop.variable is block.m:
                 return unroll(loop) if _touches(loop, held) else loop
-            is_small = len(expressions_in(loop.body)) < tuning().small_body
-            if _touches(loop, held) or (is_small and is_regular(loop.body, n)):
+            is_whole = is_regular(loop.body, loop.variable)
+            if _touches(loop, held) or (is_whole and work(loop.body) < tuning().small_body):
                 return vectorize(loop, block.lanes)
-            return replace(loop, hints=(("vectorize_width", 1),)) if _writes_a_tile(loop) else loop
+            is_scalar = _writes_a_tile(loop) and not is_whole
+            return replace(loop, hints=(("vectorize_width", 1),)) if is_scalar else loop
 
         for variable in filter(None, (n, block.m)):
             nest.apply(variable, written_out)

@@ -8,6 +8,7 @@ from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import S32, U32, ArrayType, TupleType, leaves
 from slicewise.passes.expand import (
     bits,
+    convolutions,
     custom_calls,
     factorizations,
     fourier,
@@ -50,7 +51,7 @@ def _copy_done(graph: Expansion, started: Array) -> Results:
 RULES: dict[str, Callable[..., Results]] = {
     "reduce-window": windows.reduce_window,
     "select-and-scatter": windows.select_and_scatter,
-    "convolution": windows.convolution,
+    "convolution": convolutions.convolution,
     "sort": sorting.sort,
     "topk": sorting.topk,
     "fft": fourier.fft,

@@ -20,10 +20,11 @@ Shape = Sequence[int]
 class Expansion:
     """A graph of the ops that take the place of `original`, whose values are `Array`s."""
 
-    def __init__(self, original: Instruction) -> None:
+    def __init__(self, original: Instruction, graph: Graph | None = None) -> None:
         self.original, self.attrs = original, original.attrs
-        self.graph = Graph(Names())  # Flattening gives the ops their final names.
-        self.graph.source = original
+        self.graph = graph or Graph(Names())  # Flattening gives the ops their final names.
+        if graph is None:
+            self.graph.source = original
         self._filled: dict[tuple[ArrayType, bytes], Array] = {}
 
     def add(

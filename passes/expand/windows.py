@@ -1,4 +1,4 @@
-"""Ops that slide a window: reduce-window, select-and-scatter and convolution."""
+"""Ops that slide a window: reduce-window and select-and-scatter."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from slicewise.hlo.ir import Computation, Instruction, WindowDim
 from slicewise.hlo.reducers import combiners, float_sums
 from slicewise.hlo.types import PRED, S32, S64, ArrayType, ElementType
-from slicewise.passes.expand.arrays import Array, Expansion, Results, inverse, where
+from slicewise.passes.expand.arrays import Array, Expansion, Results, where
 from slicewise.passes.tuning import tuning
 
 PLAIN_SCAN_LENGTH = 16  # So few additions in a row lose at most 8 epsilons.
@@ -130,60 +130,3 @@ def _selection(graph: Expansion, element: ElementType, position: ElementType) ->
     keeps_a = (at_b < 0) | ((at_a >= 0) & keeps_earlier.equals(in_order))
     root = graph.add("tuple", [where(keeps_a, a, b), where(keeps_a, at_a, at_b)])
     return graph.computation("selection", root)
-
-
-def convolution(graph: Expansion, image: Array, kernel: Array) -> Results:
-    """A dot of the image's windows with the kernel, in which the groups are a batch."""
-    result, labels, window = graph.original.array, graph.attrs["dim_labels"], graph.attrs["window"]
-    if kernel.type.size == 0 or image.type.size == 0:
-        return graph.zeros(result)
-    feature_groups, batch_groups = (graph.attrs[f"{n}_group_count"] for n in ("feature", "batch"))
-    groups = feature_groups * batch_groups
-
-    by_axis = [WindowDim(1)] * image.rank
-    for axis, each in zip(labels.input[2:], window, strict=True):
-        by_axis[axis] = each
-    order = [*labels.input, *(image.rank + axis for axis in labels.input[2:])]
-    units = [image.rank + axis for axis in labels.input[:2]]
-    patches = image.windows(by_axis, 0).transpose(order + units)
-    batch, features, *spatial = patches.shape[:-2]
-    if batch_groups > 1:
-        patches = patches.reshape(groups, batch // groups, features, *spatial)
-    else:
-        patches = patches.reshape(batch, groups, features // groups, *spatial)
-
-    flipped = [axis for axis, each in zip(labels.kernel[2:], window, strict=True) if each.reversed]
-    kernel = kernel.reverse(*flipped).transpose(labels.kernel)
-    kernel = kernel.reshape(groups, kernel.shape[0] // groups, *kernel.shape[1:])
-
-    rank = len(window)
-    group_axis = 0 if batch_groups > 1 else 1
-    pixels = (batch // batch_groups, *spatial[:rank])
-    sides = [
-        (patches, group_axis, (2, *range(3 + rank, 3 + 2 * rank)), pixels),
-        (kernel, 0, tuple(range(2, 3 + rank)), kernel.shape[1:2]),
-    ]
-    # The side that supplies the result's last axis goes second, so that it has unit stride.
-    features_last = labels.output[1] == result.rank - 1
-    product = _grouped_dot(graph, *(sides if features_last else sides[::-1]))
-    if features_last:
-        product = product.move_axis(-1, 1)
-    product = product.reshape(groups * kernel.shape[1], *pixels).move_axis(0, 1)
-    return product.transpose(inverse(labels.output))
-
-
-# An operand, its group axis, its contracted axes, and the sizes of its other axes.
-_Side = tuple[Array, int, tuple[int, ...], tuple[int, ...]]
-
-
-def _grouped_dot(graph: Expansion, left: _Side, right: _Side) -> Array:
-    groups = left[0].shape[left[1]]
-    return graph.add(
-        "dot",
-        [left[0], right[0]],
-        ArrayType(graph.original.array.element, (groups, *left[3], *right[3])),
-        lhs_batch_dims=(left[1],),
-        rhs_batch_dims=(right[1],),
-        lhs_contracting_dims=left[2],
-        rhs_contracting_dims=right[2],
-    )

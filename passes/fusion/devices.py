@@ -43,7 +43,7 @@ def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instructio
 
 def register_demand(op: Instruction) -> tuple[int, int]:
     """The largest array that the op would hold in registers, and its scalar operations."""
-    if op.opcode == "scatter":
+    if op.opcode == "scatter" or "packs" in op.attrs:
         return tuning().register_elements + 1, 0
     if updates_memory(op):
         return op.operands[1].array.size, op.operands[1].array.size

@@ -41,6 +41,7 @@ class Load(NamedTuple):
     evaluations: float
     copies: int  # In the code, which unrolling multiplies.
     depth: int = 0  # The tests and divisions on the way to it.
+    is_factor: bool = False  # Of a dot, which reads it in vectors.
 
 
 @dataclass
@@ -149,6 +150,8 @@ class _Planner:
             return f"it reads elements that {self.before_update[op].name} overwrites"
         if op.opcode == "concatenate" and len(op.operands) >= tuning().joined_parts:
             return "it has as many parts as one loop can take"
+        if op.attrs.get("is_stored"):
+            return "it is a copy in the order that a dot reads it"
         if op.opcode == "constant":
             return "it is a table of constants"
         if op.opcode == "dot" and not is_unrolled(op):
@@ -169,8 +172,11 @@ class _Planner:
             return f"it has to read its operand before {late.name} updates that in place"
         uses = sum(load.evaluations for load in places.values()) / max(op.array.size, 1)
         memory = memory_cost(op.array.bytes, self.target)
-        if op.opcode not in _FREE and uses == math.inf:
-            return "a dot reads each of its elements many times"
+        if op.opcode not in _FREE and any(load.is_factor for load in places.values()):
+            if uses > tuning().fused_factor_uses:
+                return "a dot reads each of its elements many times"
+            if op.opcode not in ELEMENTWISE:
+                return "a dot reads it in vectors"
         if op.opcode not in _FREE and (uses - 1) * self.costs[op] > memory * 3 + min(uses, 4):
             return f"computing it {uses:.3g} times over costs more than storing it"
         return None
@@ -215,7 +221,8 @@ class _Planner:
             share = copies = summed_length(op)
             same_index = False
         elif op.opcode == "dot":
-            share = math.inf  # Its tiles read their operands as they are in memory.
+            reuse = op.array.size * summed_length(op) // operand.array.size
+            share = -(-reuse // tuning().tile_columns) * operand.array.size / op.array.size
         elif op.opcode in ("pad", "concatenate"):
             share = min(operand.array.size / op.array.size, 1)
         known, steps = self.places[operand], _nested_steps(op)
@@ -223,7 +230,9 @@ class _Planner:
             if not same_index:
                 index = self.indices.setdefault((index, op, position), len(self.indices) + 1)
             depth = load.depth + steps
-            known[Place(root, index)] = Load(load.evaluations * share, load.copies * copies, depth)
+            is_factor = load.is_factor or (op.opcode == "dot" and not is_unrolled(op))
+            evaluations = load.evaluations * share
+            known[Place(root, index)] = Load(evaluations, load.copies * copies, depth, is_factor)
 
 
 def _is_root(op: Instruction) -> bool:

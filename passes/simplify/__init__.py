@@ -11,10 +11,10 @@ from slicewise.passes.simplify.control_flow import Replay
 __all__ = ["simplify"]
 
 
-def simplify(module: Module, names: Names, use_blas: bool = True) -> Module:
+def simplify(module: Module, names: Names) -> Module:
     """Rebuild a flat module through the rules. Only the order of a sum may change a result."""
-    module = Replay(module, names, unroll=False, use_blas=use_blas).run()
+    module = Replay(module, names, unroll=False).run()
     if any(op.opcode in CONTROL_FLOW for op in module.entry.instructions):
         # Sizes of bodies, trip counts and dead slots are only plain after a first round.
-        module = Replay(module, names, unroll=True, use_blas=use_blas).run()
+        module = Replay(module, names, unroll=True).run()
     return remove_barriers(module, names)

@@ -12,7 +12,7 @@ from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import PRED, ArrayType
 from slicewise.passes.costs import arithmetic_cost
 from slicewise.passes.flat import CONTROL_FLOW, STRUCTURE, inputs, outputs, passed, result_arrays
-from slicewise.passes.graph import Values
+from slicewise.passes.graph import Graph, Values
 from slicewise.passes.liveness import Liveness
 from slicewise.passes.names import Names
 from slicewise.passes.overwritten_state import overwritten_slots
@@ -25,9 +25,11 @@ Known = Sequence[Instruction | None]  # None for a value that is dead.
 
 
 class Replay:
-    def __init__(self, module: Module, names: Names, unroll: bool, use_blas: bool = False) -> None:
+    def __init__(
+        self, module: Module, names: Names, unroll: bool, graph: Graph | None = None
+    ) -> None:
         self.module, self.names, self.unroll = module, names, unroll
-        self.graph = SimplifyingGraph(names, use_blas)
+        self.graph = graph or SimplifyingGraph(names)
         self.liveness = Liveness(module)
         self.inside_scalar_function = False
         self.scalar_functions: dict[Hashable, Computation] = {}

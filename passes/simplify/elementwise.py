@@ -63,7 +63,8 @@ def _involution(_: Graph, op: Instruction) -> Instruction | None:
 
 
 def _same_type(_: Graph, op: Instruction) -> Instruction | None:
-    return op.operands[0] if op.operands[0].type == op.type else None
+    is_needed = op.operands[0].type != op.type or op.attrs.get("is_stored")
+    return None if is_needed else op.operands[0]
 
 
 def _power(graph: Graph, op: Instruction) -> Instruction | None:

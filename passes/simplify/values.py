@@ -23,9 +23,8 @@ _NEVER_FOLDED = GENERATORS | {"routine", "get-tuple-element", "view-ref"}
 
 
 class SimplifyingGraph(Graph):
-    def __init__(self, names: Names, use_blas: bool) -> None:
+    def __init__(self, names: Names) -> None:
         super().__init__(names)
-        self._use_blas = use_blas
         self._known: dict[Hashable, Instruction] = {}
 
     def add(self, opcode: str, operands: Values, type_: Type, attrs: dict[str, Any]) -> Instruction:
@@ -54,10 +53,7 @@ class SimplifyingGraph(Graph):
             if op.opcode not in _NEVER_FOLDED and (folded := self._folded(op)):
                 return folded
         rule = _RULES.get(op.opcode)
-        rewritten = rule(self, op) if rule else None
-        if rewritten is None and op.opcode == "dot" and self._use_blas:
-            return sums.library_dot(self, op)
-        return rewritten
+        return rule(self, op) if rule else None
 
     def _folded(self, op: Instruction) -> Instruction | None:
         literals = []

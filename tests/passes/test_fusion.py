@@ -1,11 +1,12 @@
 """Which ops share a kernel, and the reasons for those that do not."""
 
 import numpy as np
-from support.kernels import agreed, kernels, opcodes, whole
+from support.kernels import agreed, all_opcodes, kernels, loop_bodies, opcodes, whole
 from support.thresholds import thresholds
 
 import slicewise
 from slicewise.analysis import Constraints, Policy
+from slicewise.passes.tuning import tuned
 
 X, Y, GRID = whole(1000), whole(1000, seed=1), whole(40, 50)
 
@@ -73,8 +74,24 @@ def test_small_arrays_of_any_shapes_share_one_kernel_in_registers():
 
 def test_a_large_dot_goes_to_blas():
     x = whole(512, 512)
-    exe = agreed(lambda b, x: x.T @ x, x)
+    with tuned(blas_from=512**3):
+        exe = agreed(lambda b, x: x.T @ x, x)
     assert len(kernels(exe, "library")) == len(kernels(exe)) == 1
+
+
+def test_a_thin_dot_computes_its_own_factors():
+    exe = agreed(lambda b, x, y: (x * x) @ y, whole(300, 200), whole(200, 20))
+    assert len(kernels(exe)) == 1
+
+
+def test_a_loop_multiplies_by_one_copy_of_a_transposed_matrix():
+    def function(b, x, w):
+        return b.for_loop(0, 3, lambda _, x: b.minimum(x @ w.T, 2), x)
+
+    exe = agreed(function, whole(200, 40), whole(40, 40))
+    (body,) = loop_bodies(exe)
+    assert "transpose" in all_opcodes(exe)
+    assert not any("transpose" in opcodes(*op.called) for op in body.instructions)
 
 
 class Everything(Policy):

@@ -85,6 +85,10 @@ def _tile(rng, nest, loop):
     return rewrites.tile(nest.build, loop, counter, size, overlap=rng.random() < 0.3)
 
 
+def _strip(rng, nest, loop):
+    return rewrites.strip(nest.build, loop, _some_size(rng, loop))[0]
+
+
 def _split(rng, nest, loop):
     divisors = [n for n in range(1, min(loop.size, 64) + 1) if loop.size % n == 0]
     return rewrites.split(nest.build, loop, rng.choice(divisors))
@@ -138,6 +142,7 @@ _RESHAPING = [
     *[_tile] * 4,
     *[_sink] * 2,
     _split,
+    _strip,
     lambda rng, nest, loop: rewrites.merge(nest.build, loop),
     _order,
     _peel,

@@ -1,23 +1,26 @@
-"""The position of a largest or smallest element, as two reductions that vectorize.
-
-One reduction over pairs of a value and its position is a chain of dependent selects. Finding the
-extreme value, and then the first position that holds it or a NaN, gives the same answer.
-"""
+"""Largest and smallest elements, and their positions, as reductions that vectorize."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import make
-from slicewise.hlo.types import ArrayType, ElementType
-from slicewise.passes.flat import outputs
+from slicewise.hlo.types import BF16, F16, S16, ArrayType, ElementType
+from slicewise.passes.costs import is_unrolled
+from slicewise.passes.flat import outputs, simple_combiner
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.literals import integer_of, literal_of, uniform_value
 
 
 def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
-    """`op` is an element of a reduce's tuple."""
+    """`op` is an element of a reduce's tuple.
+
+    One reduction over pairs of a value and its position is a chain of dependent selects. Finding
+    the extreme value, and then the first position that holds it or a NaN, gives the same answer.
+    """
     whole = op.operands[0]
     if op.attrs["index"] != 1 or len(whole.operands) != 4 or len(whole.attrs["dimensions"]) != 1:
         return None
@@ -46,6 +49,36 @@ def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
     candidates = graph.op("select", holds, positions, graph.broadcast(nowhere, values.shape))
     smallest = _combiner("minimum", op.array.element)
     return graph.op("reduce", candidates, nowhere, dimensions=(axis,), to_apply=smallest)
+
+
+def extremum_of_halves(graph: Graph, op: Instruction) -> Instruction | None:
+    """Processors compare 16-bit integers, but few compare 16-bit floats."""
+    opcode, element = simple_combiner(op.attrs["to_apply"]), op.array.element
+    if element not in (F16, BF16) or opcode not in ("maximum", "minimum") or is_unrolled(op):
+        return None
+
+    def with_number(opcode: str, value: Instruction, number: int, **attrs: Any) -> Instruction:
+        other = graph.broadcast(graph.scalar(number, value), value.shape)
+        return graph.op(opcode, value, other, **attrs)
+
+    def flipped(bits: Instruction) -> Instruction:
+        """Between a float's bits and an integer in the same order, either way."""
+        sign = with_number("shift-right-arithmetic", bits, 15)
+        return graph.op("xor", bits, with_number("and", sign, 0x7FFF))
+
+    def key(value: Instruction) -> Instruction:
+        bits = graph.op("bitcast-convert", value, type_=ArrayType(S16, value.shape))
+        infinity = int(np.array(np.inf, element.dtype).view(np.int16))
+        is_nan = with_number("compare", with_number("and", bits, 0x7FFF), infinity, direction="GT")
+        winner = graph.scalar(0x7FFF if opcode == "maximum" else -0x8000, bits)  # Also a NaN.
+        return graph.op("select", is_nan, graph.broadcast(winner, value.shape), flipped(bits))
+
+    attrs: dict[str, Any] = {
+        "dimensions": op.attrs["dimensions"],
+        "to_apply": _combiner(opcode, S16),
+    }
+    extreme = graph.op("reduce", *map(key, op.operands), **attrs)
+    return graph.op("bitcast-convert", flipped(extreme), type_=op.type)
 
 
 def _extremum_of(reducer: Computation) -> str | None:
