@@ -76,6 +76,7 @@ class Regions:
         module = ir.Module()
         module.data_layout = str(context.target_data)
         self._context, self._layout = context, Layout(module)
+        self._enclosing: list[types.Type] = []  # An object of such a type again is not followed.
         self.may_hide_objects = False
         self.named: dict[str, Region] = {}
         self.roots = [
@@ -97,7 +98,8 @@ class Regions:
         if isinstance(type_, types.Record) and form != "data":
             self.named[name] = Region(name, otherwise=NUMBER)
             return [self.named[name]]
-        if isinstance(type_, _OBJECTS):
+        if isinstance(type_, _OBJECTS) and type_ not in self._enclosing:
+            self._enclosing.append(type_)
             is_class = isinstance(type_, types.ClassInstanceType)
             fields = self.named[name] = Region(name, otherwise=NUMBER, followed=True)
             held = [
@@ -105,6 +107,7 @@ class Regions:
                 for field, of in _fields(type_).items()
                 for region in self._regions(f"{name}.{field}", of, "data" if is_class else "value")
             ]
+            self._enclosing.pop()
             offsets = _pointer_offsets(self._layout, _payload_type(self._context, type_))
             fields.holds = dict(zip(offsets, held, strict=True))
             return [Header(fields), fields] if is_class else [Header(fields)]

@@ -379,6 +379,34 @@ def test_an_object_may_hold_itself():
     assert "array" in separated(kernel)
 
 
+def test_a_structref_may_have_a_field_of_its_own_type():
+    structref = numba.experimental.structref
+
+    @structref.register
+    class RingType(numba.types.StructRef):
+        def __init__(self):
+            super().__init__([("u", numba.float64[::1])])
+            self._fields += (("next", self),)
+
+    ring_type = RingType()
+
+    @numba.njit
+    def make():
+        ring = structref.new(ring_type)
+        ring.u, ring.next = np.zeros(1), ring
+        return ring
+
+    @njit
+    def kernel(ring, array):
+        ring.next.next.u = array
+        array[0] = 1
+        ring.u[0] = 2
+        return array[0]
+
+    assert numba.njit(lambda: kernel(make(), np.zeros(1)))() == 2
+    assert "array" in separated(kernel)
+
+
 def test_a_new_array_may_take_the_place_of_a_field_that_was_freed():
     def kernel(q, spare):
         total = 0
