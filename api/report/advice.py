@@ -185,7 +185,7 @@ def _hottest(facts: Facts) -> Findings:
         detail = "That calls BLAS or LAPACK."
     elif step.kind == "routine":
         detail = f"That makes {step.summary}."
-    elif NOT_VECTORIZED in outcomes:
+    elif NOT_VECTORIZED in outcomes and VECTOR_CODE not in outcomes:
         detail = f"LLVM left {counted(outcomes.count(NOT_VECTORIZED), 'loop')} of it scalar."
     elif code.counts["vector instructions"]:
         detail = "That is already vector code."

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import sysconfig
 from pathlib import Path
 
 import equinox as eqx
@@ -101,7 +102,10 @@ def test_a_layer_of_a_library_counts_for_the_line_that_calls_it():
         return lax.scan(step, h, length=50)[0]
 
     line = assert_blamed(recur, layer, H)["profile"]["lines"][0]
-    assert line["library_lines"][0]["source"].startswith("equinox/nn/_linear.py:")
+    if not eqx.__file__.startswith(
+        sysconfig.get_path("stdlib")
+    ):  # JAX drops all frames from there.
+        assert line["library_lines"][0]["source"].startswith("equinox/nn/_linear.py:")
 
 
 def test_each_call_of_a_shared_function_keeps_its_own_line_and_untimed_shares_are_estimates():
