@@ -32,8 +32,8 @@ class Tuning:
     most_block: int = 224  # so they are this large where that leaves enough pieces.
     shortest_vector_sort: int = 9  # A shorter row does not repay the call of NumPy's sort,
     longest_vector_sort: int = 1 << 26  # and on a longer one Ctrl-C would wait too long for it.
-    largest_radix: int = 199  # An FFT with a larger prime factor becomes a convolution.
-    longest_fft_line: int = 2000  # A longer one is folded into a matrix,
+    largest_radix: int = 257  # An FFT with a larger prime factor becomes a convolution.
+    longest_fft_line: int = 4096  # A longer one is folded into a matrix,
     fft_lines: int = 8  # and so is one that has fewer neighbours to fill the lanes of a vector.
     literal_scan_steps: int = 100  # A running total of no more steps stays in registers.
 
@@ -132,7 +132,7 @@ class Tuning:
     shared_product_work: int = 1 << 19  # Multiplications in the products that threads share.
     product_tile: int = 3 << 17  # Elements of the result in one call of BLAS,
     product_call_work: int = 1 << 30  # and multiplications, which Ctrl-C has to wait for.
-    fft_tile_bytes: int = 1 << 18  # Of the stack, for the lines that are transformed at a time.
+    fft_tile_bytes: int = 288 << 10  # Of the stack, for the lines that are transformed at a time.
     solve_bytes: int = 256  # Of each row of a wide right-hand side, solved at a time.
     exact_stack_bytes: int = 1 << 18  # Beyond it, scratch comes in few sizes, so that it is shared.
     # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.

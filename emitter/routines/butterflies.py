@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.math.terms import Operand, Term, muladd
-from slicewise.emitter.routines.loops import as_written, below
-from slicewise.emitter.values import index
+from slicewise.emitter.routines.loops import as_written, below, part_of
+from slicewise.emitter.values import INDEX, index
 
 LARGEST_UNROLLED = 5  # A larger prime takes loops, and as many spare points in the tile.
 
@@ -73,6 +73,9 @@ class Tile:
         self.write(point, 0, number.real.value)
         self.write(point, 1, number.imag.value)
 
+    def place(self, places: Buffer, point: ir.Value) -> ir.Value:
+        return self.code.zext(self.code.read(places, point), INDEX)
+
     def factor(self, table: Buffer, at: Offset) -> Complex:
         """One entry of a table of complex numbers, in every lane."""
         code, pair = self.code, self.code.read(table, at)
@@ -81,6 +84,29 @@ class Tile:
 
     def loop(self, start: Offset, stop: Offset, body: Callable[..., None], step: int = 1) -> None:
         self.code.loop(start, stop, body, step=step, hints=as_written(self.code))
+
+
+def by_convolution(
+    tile: Tile, radices: Sequence[int], places: Buffer, roots: Buffer, chirp: Buffer, kernel: Buffer
+) -> None:
+    """Transform points in their natural order. The tile has room for two padded lines."""
+    code, padded = tile.code, roots.type.size
+    size = 2 * padded * tile.lanes
+    other = replace(tile, scratch=part_of(code, tile.scratch, size, size))
+    backward = replace(tile, swapped=True)
+
+    def multiply(target: Tile, source: Tile, table: Buffer, is_placed: bool = True) -> None:
+        def one(j: ir.Value) -> None:
+            target[tile.place(places, j) if is_placed else j] = source[j] * tile.factor(table, j)
+
+        tile.loop(0, table.type.size, one)
+
+    code.fill(other.scratch, 0)
+    multiply(other, tile, chirp)
+    transform(other, radices, roots)
+    multiply(backward, other, kernel)
+    transform(tile, radices, roots)
+    multiply(tile, backward, chirp, is_placed=False)
 
 
 def transform(tile: Tile, radices: Sequence[int], roots: Buffer) -> None:

@@ -9,15 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 
-from slicewise.emitter.code import Buffer, Code, Offset, Values
+from slicewise.emitter.code import Buffer, Code, Values
 from slicewise.emitter.math.terms import Term
-from slicewise.emitter.routines.butterflies import LARGEST_UNROLLED, Complex, Tile, transform
+from slicewise.emitter.routines.butterflies import (
+    LARGEST_UNROLLED,
+    Complex,
+    Tile,
+    by_convolution,
+    transform,
+)
 from slicewise.emitter.routines.loops import as_real_numbers, divided, each_member, row_of
-from slicewise.emitter.values import INDEX, index, lanes_of, register_type, width_for
+from slicewise.emitter.values import index, lanes_of, register_type, width_for
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import ArrayType
 from slicewise.passes.expand.fourier import FINE_TURNS
@@ -28,27 +35,35 @@ def fft(code: Code, op: Instruction, operands: Sequence[Buffer], results: Sequen
     """Between two arrays of rank 3, whose points lie along the option's `axes`, each 1 or 2.
 
     One of them may be real, with its points along axis 2, and the other is then half a spectrum.
-    The other operands are the tables that `_Lines` describes.
+    The other operands are tables: each point's place in the tile, the roots of unity, a chirp and
+    its spectrum if the length is not the product of the radices, and the `factors` of `_Lines`.
     """
     options, source = op.attrs["options"], operands[0]
     outer, lines = source.type.shape[0], source.type.shape[3 - options["axes"][0]]
     element, radices = source.type.element.real, options["radices"]
-    spare = max([1, *(radix for radix in radices if radix > LARGEST_UNROLLED)])
-    point_bytes = 2 * element.bytes * (math.prod(radices) + spare)
-    fitting = max(1, tuning().fft_tile_bytes // point_bytes)
+    smooth = math.prod(radices)
+    convolves = smooth != options["length"]
+    spare = smooth if convolves else max([1, *(x for x in radices if x > LARGEST_UNROLLED)])
+    numbers, most = 2 * (smooth + spare), tuning().fft_tile_bytes // element.bytes
+    fitting = max(1, most // numbers)
     lanes = _whole_vector(min(lines, code.target.lanes(element), fitting, FINE_TURNS))
-    tiles = -(-lines // lanes)
+    tiles, needed = -(-lines // lanes), lanes * numbers
+    # In few sizes, so that all transforms of a function share their stack.
+    size = max(needed, min(width_for(math.isqrt(needed) + 1) ** 2, most))
 
     def run(code: Code, buffers: Sequence[Buffer], _: ir.Value, number: ir.Value) -> None:
-        # In few sizes, so that all transforms of a function share their stack.
-        size = width_for(lanes * point_bytes // element.bytes)
         tile = Tile(code, code.scratch("fft", ArrayType(element, (size,))), lanes)
         matrix, position = divided(code, number, tiles)
         first = code.smaller(code.linear((position, lanes)), lines - lanes)
-        target, source, roots, places, *factors = buffers
+        target, source, places, roots, *factors = buffers
+        chirps, factors = factors[: 2 * convolves], factors[2 * convolves :]
         side = _Lines(replace(tile, swapped=options["backward"]), matrix, first, options, factors)
-        side.read(source, places)
-        transform(tile, radices, roots)
+        if convolves:
+            side.read(source, index)
+            by_convolution(tile, radices, places, roots, *chirps)
+        else:
+            side.read(source, partial(tile.place, places))
+            transform(tile, radices, roots)
         side.write(target)
 
     each_member(code, outer * tiles, options["line_work"], [*results, *operands], run)
@@ -75,18 +90,15 @@ class _Lines:
 
     @property
     def length(self) -> int:
-        return math.prod(self.options["radices"])
+        return self.options["length"]
 
     @property
     def zero(self) -> ir.Value:
         return register_type(self.tile.scratch.type.element, self.tile.lanes)(None)
 
-    def read(self, source: Buffer, places: Buffer) -> None:
+    def read(self, source: Buffer, place: Callable[[ir.Value], ir.Value]) -> None:
         tile, code, length, kind = self.tile, self.tile.code, self.length, self.options["kind"]
         numbers = as_real_numbers(row_of(code, source, self.matrix))
-
-        def place(point: Offset) -> ir.Value:
-            return code.zext(code.read(places, point), INDEX)
 
         def read_across(point: ir.Value) -> None:
             pairs = code.read(numbers, self.across(source, point), 2 * tile.lanes)

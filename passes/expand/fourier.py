@@ -2,7 +2,7 @@
 
 The routine has a line in each lane of a vector. A line that is long, or has too few neighbours, is
 folded into a matrix, whose columns and then rows are such lines. A length with a large prime factor
-becomes a convolution of a smooth length.
+becomes a convolution of a smooth length: in the routine if that is short, and otherwise here.
 """
 
 from __future__ import annotations
@@ -58,25 +58,47 @@ def _roots(powers: np.ndarray, order: int, backward: bool = False) -> np.ndarray
     return np.array([1, -1j, -1, 1j])[quarters] * np.exp(rest * (-0.5j * np.pi / order))
 
 
-def _radices(length: int) -> tuple[int, ...] | None:
-    found = []
+def _factored(length: int) -> tuple[tuple[int, ...], int]:
+    """The radices of the small factors, and the product of the large ones."""
+    radices = []
     for radix in (4, 2, 3, 5, *range(7, tuning().largest_radix + 1, 2)):
         while length % radix == 0:
-            found.append(radix)
+            radices.append(radix)
             length //= radix
-    return tuple(found) if length == 1 else None
+    return tuple(radices), length
 
 
 def _folded_height(length: int, lines: int) -> int:
-    """The rows of the matrix that a smooth line is folded into, which is 1 if it stays whole."""
-    tallest = min(math.isqrt(length), tuning().longest_fft_line)
-    height = max(each for each in range(1, tallest + 1) if length % each == 0)
+    """The rows of the matrix that a line may be folded into, or 1."""
+    longest, large = tuning().longest_fft_line, _factored(length)[1]
+    if large > 1:
+        height = length // large
+        return height if height <= longest and _is_direct(large, lines * height) else 1
+    height = max(n for n in range(1, min(math.isqrt(length), longest) + 1) if length % n == 0)
     gains_lanes = lines < tuning().fft_lines and height >= 2 * lines
-    return height if length > tuning().longest_fft_line or gains_lanes else 1
+    return height if length > longest or gains_lanes else 1
 
 
 def _is_direct(length: int, lines: int) -> bool:
-    return _radices(length) is not None and _folded_height(length, lines) == 1
+    """Whether the routine takes such lines whole. For a convolution it holds two padded ones."""
+    if _factored(length)[1] == 1:
+        return _folded_height(length, lines) == 1
+    return lines >= tuning().fft_lines and 2 * _padded(length) <= tuning().longest_fft_line
+
+
+def _padded(length: int) -> int:
+    odd_parts = (1, 3, 5, 9, 15, 25, 27, 45, 75)
+    return min(odd << (-(-(2 * length - 1) // odd) - 1).bit_length() for odd in odd_parts)
+
+
+def _chirp(length: int, backward: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Bluestein: as 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution with a chirp.
+
+    Returns the factors for before and after that, and the spectrum to multiply by in it.
+    """
+    chirp, padded = _roots(np.arange(length) ** 2, 2 * length, backward), _padded(length)
+    kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
+    return chirp, np.fft.fft(kernel) / padded
 
 
 def _lines(
@@ -89,28 +111,26 @@ def _lines(
     factors: Sequence[Array] = (),
 ) -> Array:
     """The routine. `length` counts complex points, and `axes` are theirs in the two arrays."""
-    graph, radices = source.graph, _radices(length)
-    assert radices is not None
-    places = np.zeros(1, int)
+    graph, element = source.graph, C128 if source.element.real is F64 else C64
+    chirps = _chirp(length, backward=False) if _factored(length)[1] > 1 else ()
+    smooth = _padded(length) if chirps else length
+    radices, places = _factored(smooth)[0], np.zeros(1, int)
     for radix in radices:
         places = (places[:, None] + len(places) * np.arange(radix)).ravel()
-    tables = [
-        graph.constant(
-            _roots(np.arange(length), length), C128 if source.element.real is F64 else C64
-        ),
-        graph.constant([*places, length], S32),
-    ]
+    tables = [graph.constant([*places, smooth], S32)]
+    tables += [graph.constant(x, element) for x in (_roots(np.arange(smooth), smooth), *chirps)]
     kind = "from real" if source.element.kind == "float" else "complex"
     (found,) = graph.routine(
         "fft",
         [source, *tables, *factors],
         [result],
         kind="to real" if result.element.kind == "float" else kind,
+        length=length,
         radices=radices,
         axes=axes,
         backward=backward,
         scale=scale,
-        line_work=length * (16 + 2 * sum(radices)),
+        line_work=smooth * (16 + 2 * sum(radices)) * (2 if chirps else 1),
     )
     return found
 
@@ -118,8 +138,6 @@ def _lines(
 def _transform(values: Array, axis: int, backward: bool, scale: float = 1) -> Array:
     """Of complex numbers, along one axis."""
     outer, length, inner = values.around(axis).shape
-    if _radices(length) is None:
-        return _by_convolution(values, axis, backward, scale)
     if inner >= min(tuning().fft_lines, max(outer, 2)) and _is_direct(length, inner):
         lines = values.around(axis)
         return _lines(lines, lines.type, length, (1, 1), backward, scale).reshape(*values.shape)
@@ -130,9 +148,10 @@ def _transform(values: Array, axis: int, backward: bool, scale: float = 1) -> Ar
         lines = values.reshape(1, outer, length)
         return _lines(lines, lines.type, length, (2, 2), backward, scale).reshape(*values.shape)
     height = _folded_height(length, outer)
-    return _folded(values.reshape(outer, height, length // height), backward, scale).reshape(
-        *values.shape
-    )
+    if height == 1:
+        return _by_convolution(values, axis, backward, scale)
+    matrix = values.reshape(outer, height, length // height)
+    return _folded(matrix, backward, scale).reshape(*values.shape)
 
 
 def _folded(matrix: Array, backward: bool, scale: float) -> Array:
@@ -150,22 +169,17 @@ def _folded(matrix: Array, backward: bool, scale: float) -> Array:
         graph.constant(np.stack([fine.T.real, fine.T.imag], 1), matrix.element.real),
     ]
     turned = _lines(matrix, matrix.type, height, (1, 1), backward, factors=factors)
-    if width > tuning().longest_fft_line:
+    if not _is_direct(width, height):
         return _transform(turned, 2, backward, scale).transposed
     result = ArrayType(matrix.element, (outer, width, height))
     return _lines(turned, result, width, (2, 1), backward, scale)
 
 
 def _by_convolution(values: Array, axis: int, backward: bool, scale: float) -> Array:
-    """Bluestein: as 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution with a chirp."""
     length = values.shape[axis]
-    least = 2 * length - 1
-    odd_parts = (1, 3, 5, 9, 15, 25, 27, 45, 75)
-    padded = min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)
-    chirp = _roots(np.arange(length, dtype=np.int64) ** 2, 2 * length, backward)
-    kernel = np.concatenate([chirp, np.zeros(padded - least), chirp[:0:-1]]).conj()
+    (chirp, kernel), padded = _chirp(length, backward), _padded(length)
     wide = _times(values, chirp, axis).pad({axis: (0, padded - length, 0)})
-    spectrum = _times(_transform(wide, axis, False), np.fft.fft(kernel) / padded, axis)
+    spectrum = _times(_transform(wide, axis, False), kernel, axis)
     convolved = _transform(spectrum, axis, True)
     return _times(convolved[(*[slice(None)] * axis, slice(length))], chirp * scale, axis)
 
