@@ -145,8 +145,8 @@ class _Build:
             lowered = (
                 self._lower(references_may_overlap=True) if references_may_overlap else self.lowered
             )
-            target = llvm.host_target()
-            code = llvm.object_code(llvm.optimize(lowered.llvm_ir, target), target)
+            threads = self.options.threads or default_threads()
+            code = llvm.compile_in_parts(lowered.llvm_ir, llvm.host_target(), threads)
             names = tuple(each.name for each in self.source.module.entry.parameters)
             binary = Binary(code, lowered.interface, names)
             if slot:

@@ -28,6 +28,15 @@ class Address(NamedTuple):
     offset: int = 0
 
 
+class Operand(NamedTuple):
+    address: Address
+    type: ArrayType
+    slices: tuple[Slice, ...]
+
+    def within(self, frame: Frame) -> Buffer:
+        return Buffer(frame.base(self.address.base), self.address.offset, self.type, self.slices)
+
+
 @dataclass
 class Memory:
     """What all functions of one program share."""
@@ -44,6 +53,7 @@ class Memory:
     check_sites: dict[str, int] = field(default_factory=dict)
     current_op: str = ""
     routine_stack_bytes: int = 0  # The most that a task of a routine uses.
+    in_a_task: bool = False  # Whether threads already share the code that is being written.
 
 
 class Frame:

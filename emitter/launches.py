@@ -1,51 +1,43 @@
-"""Emits one kernel: inline, in a function of its own, or shared among threads."""
+"""Emits one kernel: inline, in a function of its own, or in one that equal kernels share."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from llvmlite import ir
 
-from slicewise.buffers.slices import Slice
 from slicewise.emitter.code import Buffer
-from slicewise.emitter.frames import Address, Frame, Memory
-from slicewise.emitter.interface import HOST, PARALLEL, HostSite
+from slicewise.emitter.frames import Address, Frame, Memory, Operand
+from slicewise.emitter.interface import HOST, HostSite
 from slicewise.emitter.loops import Buffers, LoopEmitter, tasks_of
 from slicewise.emitter.registers import emit_straight_line
 from slicewise.emitter.routines import ROUTINES
-from slicewise.emitter.values import INDEX, INT32, POINTER, VOID, index
+from slicewise.emitter.sharing import positions_of, slices_inside
+from slicewise.emitter.values import INDEX, INT32, POINTER, index
 from slicewise.emitter.work import code_size, kernel_op
-from slicewise.hlo.types import ArrayType, RefType
+from slicewise.hlo.types import U8, ArrayType, RefType
 from slicewise.loops.kernels import Kernel
-from slicewise.loops.tree import Kind, Loop, Scratch, walk
+from slicewise.loops.tree import Kind, Loop, Scratch, loops_in, walk, work
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import outputs, updated_operands
+from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
-Emit = Callable[[Frame, list[Buffer]], None]
-
-
-class Operand(NamedTuple):
-    address: Address
-    type: ArrayType
-    slices: tuple[Slice, ...]
-
-    def within(self, frame: Frame) -> Buffer:
-        return Buffer(frame.base(self.address.base), self.address.offset, self.type, self.slices)
+SHARED = "shared"  # How the names of the functions in `sharing` start.
 
 
 @dataclass
 class Launcher:
     memory: Memory
     main: Frame
+    launches: Counter[Hashable]  # Of each form of kernel.
     host_sites: list[HostSite] = field(default_factory=list)
-    is_parallel: bool = False
     inline_weight: Counter[bool] = field(default_factory=Counter)
+    shared: dict[Hashable, Frame] = field(default_factory=dict)
     outlined_stack_bytes: int = 0  # The most that any other function uses,
     task_stack_bytes: int = 0  # and the most that one uses on each thread.
 
@@ -53,51 +45,54 @@ class Launcher:
         """Returns the references that a host op gives back."""
         if kernel.kind is KernelKind.HOST:
             return self._call_host(kernel, operands)
-        if kernel.kind is KernelKind.LOOPS:
-            self._loops(kernel, operands)
-        elif kernel.line is not None:
-            line, unchanging = kernel.line, self.memory.annotator.unchanging
-            read_only = {
-                number
-                for number, operand in enumerate(operands)
-                if all(each.allocation in unchanging for each in operand.slices)
-            }
-            self._place(
-                lambda frame, buffers: emit_straight_line(
-                    frame.code, line, buffers, read_only, kernel.in_a_loop
-                ),
-                kernel,
-                operands,
-            )
+        unchanging = self.memory.annotator.unchanging
+        read_only = frozenset(
+            number
+            for number, operand in enumerate(operands if kernel.line else ())
+            if all(each.allocation in unchanging for each in operand.slices)
+        )
+        weight, in_a_loop = code_size(kernel), kernel.in_a_loop
+        most = tuning().inline_weight_in_a_loop if in_a_loop else tuning().inline_weight_once
+        fits = self.inline_weight[in_a_loop] + weight <= most or (weight < 16 and in_a_loop)
+        # A checked access compares with addresses that only the main function knows.
+        if self.memory.is_checked:
+            self._emit(self.main, kernel, operands, read_only)
+        elif self.launches[kernel.form] > 1 and not (fits and _gains_inline(kernel, weight)):
+            self._call_shared(kernel, operands, read_only)
+        elif self._forks(kernel):
+            self._emit(self.main, kernel, operands, read_only)
+        elif fits and not _fills_the_registers(kernel, self.memory.target):
+            self.inline_weight[in_a_loop] += weight
+            self._emit(self.main, kernel, operands, read_only)
         else:
-            self._place(lambda frame, buffers: _routine(frame, kernel, buffers), kernel, operands)
+            frame, pointers = self._outlined(operands, [])
+            self._emit(frame, kernel, operands, read_only)
+            self._close(frame)
+            self._call(frame, pointers)
         return []
 
-    def _loops(self, kernel: Kernel, operands: Sequence[Operand]) -> None:
-        is_checked, statements = self.memory.is_checked, list(walk(kernel.body))
+    def _forks(self, kernel: Kernel) -> bool:
+        may_fork = not (self.memory.is_checked or self.memory.in_a_task)
+        return may_fork and any(each.kind is Kind.PARALLEL for each in loops_in(kernel.body))
 
-        def emit(frame: Frame, buffers: list[Buffer]) -> None:
-            share = None if is_checked else partial(self._share, kernel, operands)
-            emitter = LoopEmitter(
-                frame.code, kernel.build, dict(enumerate(buffers)), share, is_checked
-            )
-            emitter.emit(kernel.body)
-
-        vectors = (
-            each.size for each in statements if isinstance(each, Scratch) and each.is_in_registers
-        )
-        if is_checked or any(isinstance(s, Loop) and s.kind is Kind.PARALLEL for s in statements):
-            emit(self.main, [operand.within(self.main) for operand in operands])
-        elif max(vectors, default=0) > self.memory.target.vector_bytes:
-            # Such a tile fills the registers. Forwarded to the next kernel, it would be spilled.
-            self._call(emit, operands)
-        else:
-            self._place(emit, kernel, operands)
-
-    def _share(
-        self, kernel: Kernel, arrays: Sequence[Operand], loop: Loop, buffers: Buffers
+    def _emit(
+        self, frame: Frame, kernel: Kernel, operands: Sequence[Operand], read_only: Collection[int]
     ) -> None:
-        main = self.main
+        buffers = [operand.within(frame) for operand in operands]
+        if kernel.kind is KernelKind.LOOPS:
+            share = partial(self._fork, frame, kernel, operands) if self._forks(kernel) else None
+            numbered: Buffers = dict(enumerate(buffers))
+            LoopEmitter(frame.code, kernel.build, numbered, share, frame.is_checked).emit(
+                kernel.body
+            )
+        elif kernel.line is not None:
+            emit_straight_line(frame.code, kernel.line, buffers, read_only, kernel.in_a_loop)
+        else:
+            _routine(frame, kernel, buffers)
+
+    def _fork(
+        self, caller: Frame, kernel: Kernel, arrays: Sequence[Operand], loop: Loop, buffers: Buffers
+    ) -> None:
         operands = {
             key: arrays[key] if isinstance(key, int) else Operand(Address(b.base), b.type, b.slices)
             for key, b in buffers.items()
@@ -106,31 +101,31 @@ class Launcher:
         inside = {key: operand.within(frame) for key, operand in operands.items()}
         LoopEmitter(frame.code, kernel.build, inside).emit_tasks(loop, *frame.extra[-2:])
         self._close(frame)
-        frame.function.attributes.add("alwaysinline")
-        shared = main.pointers([main.table, main.arena, main.context, *pointers])
-        task = self._task(frame.function, shared)
         count = math.prod(each.size for each in tasks_of(loop))
-        status = main.service(PARALLEL, INT32, task, shared.base, index(count))
-        main.stop_unless_zero(status)
-        self.is_parallel = True
+        caller.run_in_parallel(frame.function, pointers, count)
         self.task_stack_bytes = max(self.task_stack_bytes, frame.stack_bytes)
 
-    def _place(self, emit: Emit, kernel: Kernel, operands: Sequence[Operand]) -> None:
-        weight, in_a_loop = code_size(kernel), kernel.in_a_loop
-        most = tuning().inline_weight_in_a_loop if in_a_loop else tuning().inline_weight_once
-        fits = self.inline_weight[in_a_loop] + weight <= most
-        # A checked access compares with addresses that only the main function knows.
-        if fits or (weight < 16 and in_a_loop) or self.memory.is_checked:
-            self.inline_weight[in_a_loop] += weight
-            emit(self.main, [operand.within(self.main) for operand in operands])
-        else:
-            self._call(emit, operands)
+    def _call_shared(
+        self, kernel: Kernel, operands: Sequence[Operand], read_only: frozenset[int]
+    ) -> None:
+        main, memory = self.main, self.memory
+        positions, addresses = positions_of(operands, len(kernel.computation.parameters))
+        key = kernel.form, positions, read_only, memory.in_a_task
+        if key not in self.shared:
+            frame = self.shared[key] = self._function(SHARED, [POINTER] * len(addresses))
+            slices = slices_inside(operands, positions)
+            inside = [
+                Operand(Address(frame.extra[pointer], offset), operand.type, (slices[group],))
+                for operand, (pointer, offset, group) in zip(operands, positions, strict=True)
+            ]
+            with memory.annotator.apart(list(slices.values())):
+                self._emit(frame, kernel, inside, read_only)
+            self._close(frame)
+        places = (Operand(address, ArrayType(U8), ()).within(main) for address in addresses)
+        self._call(self.shared[key], [main.code.address(each) for each in places])
 
-    def _call(self, emit: Emit, operands: Sequence[Operand]) -> None:
+    def _call(self, frame: Frame, pointers: Sequence[ir.Value]) -> None:
         main = self.main
-        frame, pointers = self._outlined(operands, [])
-        emit(frame, [operand.within(frame) for operand in operands])
-        self._close(frame)
         frame.function.attributes.add("noinline")
         status = main.code.call(frame.function, [main.table, main.arena, main.context, *pointers])
         if frame.may_stop:
@@ -139,34 +134,21 @@ class Launcher:
     def _outlined(
         self, operands: Sequence[Operand], more: Sequence[ir.Type]
     ) -> tuple[Frame, list[ir.Value]]:
-        """A new function, and the pointers of the main function that it has to be given."""
+        """A new function, and the pointers of its caller that it has to be given."""
         bases = (operand.address.base for operand in operands)
         pointers = [b for b in dict.fromkeys(bases) if not isinstance(b, int | ir.GlobalValue)]
-        name = self.memory.module.get_unique_name("kernel")
-        frame = Frame(self.memory, name, [*[POINTER] * len(pointers), *more])
-        frame.function.linkage = "internal"
+        frame = self._function("kernel", [*[POINTER] * len(pointers), *more])
         frame.handed = dict(zip(pointers, frame.extra, strict=False))
         return frame, pointers
+
+    def _function(self, name: str, extra: Sequence[ir.Type]) -> Frame:
+        frame = Frame(self.memory, self.memory.module.get_unique_name(name), extra)
+        frame.function.linkage = "internal"
+        return frame
 
     def _close(self, frame: Frame) -> None:
         frame.finish()
         self.outlined_stack_bytes = max(self.outlined_stack_bytes, frame.stack_bytes)
-
-    def _task(self, kernel: ir.Function, shared: Buffer) -> ir.Value:
-        """The kernel in the form that the threads call."""
-        type_ = ir.FunctionType(VOID, [POINTER, INDEX, INDEX])
-        task = ir.Function(self.memory.module, type_, f"{kernel.name}.task")
-        task.linkage, task.attributes.alignstack = "internal", kernel.attributes.alignstack
-        builder = ir.IRBuilder(task.append_basic_block())
-        pointers = []
-        for position in range(shared.type.size):
-            slot = builder.gep(task.args[0], [index(position)], source_etype=POINTER)
-            pointers.append(builder.load(slot, typ=POINTER, align=8))
-            self.memory.annotator.annotate(pointers[-1], shared.slices)
-        builder.call(kernel, [*pointers, *task.args[1:]])
-        builder.ret_void()
-        task.type = POINTER
-        return task
 
     def _call_host(self, kernel: Kernel, operands: Sequence[Operand]) -> list[Address]:
         main, op = self.main, kernel_op(kernel)
@@ -187,6 +169,18 @@ class Launcher:
             main.service(HOST, INT32, index(len(self.host_sites) - 1), array.base)
         )
         return [Address(main.code.inttoptr(main.code.read(array, k), POINTER)) for k in returned]
+
+
+def _gains_inline(kernel: Kernel, weight: int) -> bool:
+    """A call costs as much as tiny code does, and a loop keeps its small state in registers."""
+    is_small = kernel.line is not None or 0 < work(kernel.body) < tuning().work_of_a_call
+    return weight < tuning().shared_from_weight or (kernel.in_a_loop and is_small)
+
+
+def _fills_the_registers(kernel: Kernel, target: Target) -> bool:
+    """Such a tile would be spilled if LLVM forwarded it to the next kernel."""
+    tiles = (each for each in walk(kernel.body) if isinstance(each, Scratch))
+    return any(each.size > target.vector_bytes and each.is_in_registers for each in tiles)
 
 
 def _routine(frame: Frame, kernel: Kernel, buffers: list[Buffer]) -> None:

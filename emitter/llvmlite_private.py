@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ctypes import string_at
+
 from llvmlite import binding, ir
 
 # The reentrant lock that llvmlite takes around each call into LLVM.
@@ -47,6 +49,25 @@ def parse_in_own_context(text: str) -> binding.ModuleRef:
 def parse_beside(module: binding.ModuleRef, text: str) -> binding.ModuleRef:
     """A module that can be linked into the other."""
     return binding.parse_assembly(text, module._context)
+
+
+def run_passes_unlocked(
+    manager: binding.ModulePassManager, module: binding.ModuleRef, builder: binding.PassBuilder
+) -> None:
+    """Without llvmlite's lock. No other thread may use the module's context, or these passes."""
+    binding.ffi.lib.LLVMPY_RunNewModulePassManager._cfn(manager, module, builder)
+
+
+def emit_object_unlocked(machine: binding.TargetMachine, module: binding.ModuleRef) -> bytes:
+    """Without llvmlite's lock. No other thread may use the module's context, or the machine."""
+    library = binding.ffi.lib
+    with binding.ffi.OutputString() as error:
+        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    code = string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def free_passes(manager: binding.ModulePassManager) -> None:

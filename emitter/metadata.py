@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -15,6 +17,7 @@ class Access(NamedTuple):
     instruction: ir.Instruction
     slices: Sequence[Slice]
     neighbours: Sequence[Slice]
+    owner: object  # Accesses of different owners have no scopes in common.
 
 
 class Annotator:
@@ -24,20 +27,31 @@ class Annotator:
         self.unchanging = unchanging
         self.neighbours: Sequence[Slice] = ()  # Those of the op that is being emitted.
         self.accesses: list[Access] = []
+        self._owner: object = None
+
+    @contextmanager
+    def apart(self, slices: Sequence[Slice]) -> Iterator[None]:
+        """What is annotated inside is compared only with each other."""
+        outer = self._owner, self.neighbours
+        self._owner, self.neighbours = object(), slices
+        yield
+        self._owner, self.neighbours = outer
 
     def annotate(self, instruction: ir.Instruction, slices: Sequence[Slice]) -> None:
-        self.accesses.append(Access(instruction, slices, self.neighbours))
+        self.accesses.append(Access(instruction, slices, self.neighbours, self._owner))
 
     def attach(self, module: ir.Module, mode: str) -> None:
         """This comes last, so that the modes differ in nothing else, not even a node's number."""
         if mode == "none":
             return
-        exact, local, empty = AliasScopes(module), LocalScopes(module), module.add_metadata([])
-        for instruction, slices, neighbours in self.accesses:
+        exact: dict[object, AliasScopes] = defaultdict(lambda: AliasScopes(module))
+        local: dict[object, LocalScopes] = defaultdict(lambda: LocalScopes(module))
+        empty = module.add_metadata([])
+        for instruction, slices, neighbours, owner in self.accesses:
             if mode == "exact":
-                exact.annotate(instruction, *slices)
+                exact[owner].annotate(instruction, *slices)
             else:
-                local.annotate(instruction, slices, neighbours)
+                local[owner].annotate(instruction, slices, neighbours)
             is_load = isinstance(instruction, ir.LoadInstr)
             if is_load and all(each.allocation in self.unchanging for each in slices):
                 instruction.set_metadata("invariant.load", empty)

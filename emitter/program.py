@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,15 +13,15 @@ from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
-from slicewise.emitter.frames import ARENA, Address, Frame, Memory
+from slicewise.emitter.frames import ARENA, Address, Frame, Memory, Operand
 from slicewise.emitter.interface import ENTRY
-from slicewise.emitter.launches import Launcher, Operand
+from slicewise.emitter.launches import Launcher
 from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.loops import POISON
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
 from slicewise.emitter.values import BYTE, POINTER, index
-from slicewise.emitter.work import Work
+from slicewise.emitter.work import Work, code_size
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.types import PRED, S64, ArrayType
 from slicewise.loops.nests import is_blank
@@ -58,7 +58,7 @@ class ProgramEmitter:
         )
         self.main = Frame(self.memory, ENTRY)
         self.code = self.main.code
-        self.launcher = Launcher(self.memory, self.main)
+        self.launcher = Launcher(self.memory, self.main, self.launches())
         self.addresses: dict[Instruction, Address] = {}
         self.returned: dict[Instruction, Sequence[Address]] = {}
         self.scalars: dict[Instruction, ir.Value] = {}
@@ -69,6 +69,13 @@ class ProgramEmitter:
         for cell, place in plan.places.items() if checked else ():
             if cell.opcode == "allocate" and place.allocation not in literals:
                 self.dying[plan.lifetimes.last_users[cell]].append(cell)
+
+    def launches(self) -> Counter[Hashable]:
+        """How often each form of kernel occurs, if the program is large enough to share them."""
+        ops = (op for each in self.program.structure() for op in each.instructions)
+        kernels = [self.program.kernel_of(op) for op in ops if op.opcode == "launch"]
+        is_small = sum(map(code_size, kernels)) < tuning().sharing_from_weight
+        return Counter() if is_small else Counter(kernel.form for kernel in kernels)
 
     def _locate_allocations(self, literals: dict[Allocation, np.ndarray]) -> None:
         plan, starts = self.plan, self.memory.starts

@@ -6,8 +6,8 @@ The memory planner asks it what may be done in place, and the emitter renders it
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from slicewise.hlo.ir import Computation, Instruction, Module
@@ -26,6 +26,7 @@ from slicewise.passes.flat import (
     tuple_of,
     updated_operands,
 )
+from slicewise.passes.forms import form_of
 from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
@@ -43,6 +44,7 @@ class Kernel:
     body: Body = ()  # For a kernel of loops,
     build: Expressions = field(default_factory=Expressions)  # with the maker of its expressions,
     reasons: Sequence[str] = ()  # and why it has this schedule.
+    form: Hashable = field(default_factory=object)  # Shared by kernels that differ only in names.
 
     @property
     def arrays(self) -> list[ArrayType]:
@@ -87,6 +89,7 @@ LoopProgram = dict[Instruction, Kernel]  # By the op of the clustered module tha
 def build_loops(module: Module, target: Target) -> LoopProgram:
     """The loops are as the ops describe them, before any schedule."""
     program: LoopProgram = {}
+    known: dict[Hashable, Kernel] = {}
 
     def visit(computation: Computation, in_a_loop: bool) -> None:
         for op in computation.instructions:
@@ -94,7 +97,12 @@ def build_loops(module: Module, target: Target) -> LoopProgram:
                 for callee in op.called:
                     visit(callee, in_a_loop or op.opcode == "while")
             elif launched := _launched(op):
-                program[op] = _kernel(*launched, in_a_loop, target)
+                kind, inside = launched
+                key = kind, form_of(inside), in_a_loop
+                if (first := known.get(key)) is None:
+                    program[op] = known[key] = _kernel(kind, inside, in_a_loop, target)
+                else:
+                    program[op] = replace(first, computation=inside)
 
     visit(module.entry, False)
     return program

@@ -126,6 +126,10 @@ class Tuning:
     # Emitting.
     inline_weight_once: int = 1_500  # Of kernels in the main function, before more are outlined.
     inline_weight_in_a_loop: int = 12_000  # Only code in a loop gains from being inline.
+    sharing_from_weight: int = 800  # Of a program whose equal kernels share functions,
+    shared_from_weight: int = 24  # and of such a kernel,
+    work_of_a_call: int = 1_000  # unless it is in a loop and does less than this.
+    part_size: int = 20_000  # Characters of IR that repay another thread of LLVM.
     inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
     densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.
     spelled_bytes: int = 4096  # A larger constant is handed over at run time, not put in the IR.

@@ -2,21 +2,28 @@
 
 Every module gets an LLVM context of its own and every loaded object a symbol table of its own,
 and no global option is set, so none of this meets Numba's use of the same library.
-llvmlite runs one call at a time, so any thread may use this module.
+llvmlite runs one call at a time, so any thread may use this module. The two long calls run side by
+side all the same, each with a target machine that it has to itself.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, lru_cache
 
 from llvmlite import binding
 
 from slicewise.emitter import llvmlite_private
 from slicewise.passes.target import Target
+from slicewise.passes.tuning import tuning
 from slicewise.runtime import system
+from slicewise.runtime.forking import delaying_fork
+from slicewise.runtime.parts import parts_of
 
+_IDLE_MACHINES: dict[Target, list[binding.TargetMachine]] = {}
 _LIBRARY_NUMBERS = itertools.count()
 _LIBRARIES_PER_LINKER = 16  # A linker costs a millisecond and 120 KiB.
 
@@ -32,6 +39,21 @@ def host_target() -> Target:
 
 @cache
 def target_machine(target: Target, level: int = 2) -> binding.TargetMachine:
+    return _new_machine(target, level)
+
+
+@contextmanager
+def _own_machine(target: Target) -> Iterator[binding.TargetMachine]:
+    idle = _IDLE_MACHINES.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target, 2)
+    yield machine
+    idle.append(machine)
+
+
+def _new_machine(target: Target, level: int) -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.Target.from_triple(target.triple).create_target_machine(
@@ -60,17 +82,37 @@ def link_ir(module: binding.ModuleRef, ir_text: str, public: str) -> None:
     module.verify()
 
 
+@delaying_fork()
 def optimize(ir_text: str, target: Target) -> binding.ModuleRef:
+    return _optimized(ir_text, target)
+
+
+def _optimized(ir_text: str, target: Target) -> binding.ModuleRef:
     module = parse_ir(ir_text, target)
-    tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = True
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = True
     # The emitter has packed straight-line code itself, and asks for the unrolling it wants.
-    tuning.slp_vectorization = tuning.loop_unrolling = False
-    builder = binding.create_pass_builder(target_machine(target), tuning)
-    manager = builder.getModulePassManager()
-    manager.run(module, builder)
-    llvmlite_private.free_passes(manager)
+    options.slp_vectorization = options.loop_unrolling = False
+    with _own_machine(target) as machine:
+        builder = binding.create_pass_builder(machine, options)
+        manager = builder.getModulePassManager()
+        llvmlite_private.run_passes_unlocked(manager, module, builder)
+        llvmlite_private.free_passes(manager)
     return module
+
+
+def compile_in_parts(ir_text: str, target: Target, threads: int) -> tuple[bytes, ...]:
+    """Optimized object files, to be loaded together."""
+
+    def compiled(part: str) -> bytes:
+        module = _optimized(part, target)
+        with _own_machine(target) as machine:
+            return llvmlite_private.emit_object_unlocked(machine, module)
+
+    first, *others = parts_of(ir_text, threads, tuning().part_size)
+    with delaying_fork(), ThreadPoolExecutor(max(len(others), 1), "slicewise compiler") as pool:
+        later = pool.map(compiled, others)
+        return compiled(first), *later
 
 
 def object_code(module: binding.ModuleRef, target: Target, level: int = 2) -> bytes:
@@ -93,13 +135,15 @@ def _linker(_generation: int) -> binding.LLJIT:
 
 
 def load(
-    code: bytes, imports: Mapping[str, int], exports: Iterable[str]
+    code: bytes | Sequence[bytes], imports: Mapping[str, int], exports: Iterable[str]
 ) -> binding.ResourceTracker:
-    """Link an object file. The result maps `exports` to addresses, valid while it lives.
+    """Link object files. The result maps `exports` to addresses, valid while it lives.
 
     A symbol that is not in `imports` is looked for in the process, as `memcpy` is.
     """
-    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = binding.JITLibraryBuilder().add_current_process()
+    for each in [code] if isinstance(code, bytes) else code:
+        library.add_object_img(each)
     for name, address in imports.items():
         library.import_symbol(name, address)
     for name in exports:

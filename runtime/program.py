@@ -42,7 +42,7 @@ _FORMATS = {"s64": (b"l", b"q"), "u64": (b"L", b"Q"), "c64": (b"Zf",), "c128": (
 class Binary:
     """All that it takes to run a program: what the compiler makes and the disk cache holds."""
 
-    code: bytes
+    code: tuple[bytes, ...]  # Object files.
     interface: Interface
     parameter_names: tuple[str, ...]
 

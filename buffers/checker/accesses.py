@@ -36,13 +36,17 @@ class Access(NamedTuple):
     is_write: bool
     size: int | None
     targets: frozenset[Target]
+    call: object = None  # Of a shared function. LLVM compares only the accesses of one such call.
 
 
 Targets = frozenset[Target]
 
 
 def accesses_of(llvm_ir: str, entry: str) -> list[Access]:
-    functions = {match[1]: (match[2], match[3]) for match in _FUNCTION.finditer(llvm_ir)}
+    matches = list(_FUNCTION.finditer(llvm_ir))
+    functions = {match[1]: (match[2], match[3]) for match in matches}
+    never_inlined = (m[1] for m in matches if " noinline " in m[0].partition("\n")[0])
+    shared = {name for name in never_inlined if name.startswith('@"shared')}
     given = [frozenset([Target(kind)]) for kind in ("table", "arena", "context")]
     pending = [_Call(f'@"{entry}"', given, "", {})]
     found: list[Access] = []
@@ -53,8 +57,9 @@ def accesses_of(llvm_ir: str, entry: str) -> list[Access]:
         call = pending.pop()
         unvisited.discard(call.function)
         reader = _Reader(call, *functions[call.function])
-        found += reader.accesses()
-        pending += [each for each in reader.calls if each.function in functions]
+        within = object() if call.function in shared else call.within
+        found += (each._replace(call=within) for each in reader.accesses())
+        pending += [c._replace(within=within) for c in reader.calls if c.function in functions]
     if unvisited:
         raise CheckError(f"{min(unvisited)}: has accesses, but is given no pointer to trace")
     return found
@@ -65,6 +70,7 @@ class _Call(NamedTuple):
     arguments: Sequence[Targets]
     op: str
     stored: dict[Target, Targets]  # The pointers that the caller has put into memory.
+    within: object = None  # The call of a shared function that it is part of.
 
 
 class _Reader:

@@ -83,7 +83,7 @@ def check_annotations(
             if not place.owner.is_read_only:
                 shared = locator.shared(place)
                 key = (shared.start, shared.end, _Use(claim, access.is_write))
-                uses[shared.owner].setdefault(key, (access.op, place))
+                uses[shared.owner, access.call].setdefault(key, (access.op, place))
     separation, compared = Separation(llvm_ir), set()
     for examples in uses.values():
         reaching: dict[_Use, tuple[int, str, Bytes]] = {}

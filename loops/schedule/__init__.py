@@ -46,4 +46,6 @@ def schedule_loops(
         body = tuple(statement for nest in nests for statement in nest.finished())
         return replace(kernel, body=body, reasons=[each for n in nests for each in n.reasons])
 
-    return {op: scheduled(kernel) if kernel.body else kernel for op, kernel in program.items()}
+    distinct = {kernel.form: kernel for kernel in program.values()}
+    done = {form: scheduled(kernel) if kernel.body else kernel for form, kernel in distinct.items()}
+    return {op: replace(done[k.form], computation=k.computation) for op, k in program.items()}

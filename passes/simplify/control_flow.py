@@ -12,12 +12,13 @@ from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import PRED, ArrayType
 from slicewise.passes.costs import arithmetic_cost
 from slicewise.passes.flat import CONTROL_FLOW, STRUCTURE, inputs, outputs, passed, result_arrays
+from slicewise.passes.forms import form_of
 from slicewise.passes.graph import Graph, Values
 from slicewise.passes.liveness import Liveness
 from slicewise.passes.names import Names
 from slicewise.passes.overwritten_state import overwritten_slots
 from slicewise.passes.simplify.literals import integer_of, uniform_value
-from slicewise.passes.simplify.values import SimplifyingGraph, key_of_attribute
+from slicewise.passes.simplify.values import SimplifyingGraph
 from slicewise.passes.trip_counts import trip_count
 from slicewise.passes.tuning import tuning
 
@@ -88,7 +89,7 @@ class Replay:
             replay = Replay(Module(function.name, function), self.names, unroll=True)
             replay.inside_scalar_function = True
             simple = replay.run().entry
-            shared = self.scalar_functions.setdefault(_form_of(simple), simple)
+            shared = self.scalar_functions.setdefault(form_of(simple), simple)
             self.scalar_functions[function] = shared
         return self.scalar_functions[function]
 
@@ -194,18 +195,3 @@ class Replay:
 
 def _is_small(op: Instruction) -> bool:
     return all(array.size <= tuning().unrolled_loop_elements for array in result_arrays(op))
-
-
-def _form_of(function: Computation) -> Hashable:
-    """Equal for functions that differ only in their names."""
-    number = {op: k for k, op in enumerate(function.instructions)}
-    ops = [
-        (
-            op.opcode,
-            op.type,
-            *map(number.get, op.operands),
-            *map(key_of_attribute, op.attrs.values()),
-        )
-        for op in function.instructions
-    ]
-    return *ops, number[function.root]

@@ -12,6 +12,7 @@ from slicewise.hlo.interpreter import evaluate
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ASSOCIATIVE, ELEMENTWISE, GENERATORS, REARRANGING
 from slicewise.hlo.types import ArrayType, Type
+from slicewise.passes.forms import key_of_attribute
 from slicewise.passes.graph import Graph, Scope, Values
 from slicewise.passes.names import Names
 from slicewise.passes.simplify import barriers, elementwise, indexing, shapes, sums
@@ -76,26 +77,6 @@ class SimplifyingGraph(Graph):
         while scope.parent and scope not in homes and (scope.repeats or costs_nothing):
             scope = scope.parent
         return scope
-
-
-class _Identity:
-    """Equal for the same object. Unlike a bare `id`, it keeps another from taking its address."""
-
-    def __init__(self, held: object) -> None:
-        self.held = held
-
-    def __hash__(self) -> int:
-        return id(self.held)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self.held is other.held
-
-
-def key_of_attribute(value: Any) -> Hashable:
-    """Equal only for attributes that mean the same."""
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tobytes() if value.size <= 16 * tuning().folded_elements else _Identity(value)
-    return repr(value) if isinstance(value, dict) else value
 
 
 def _key(opcode: str, operands: Values, type_: Type, attrs: dict[str, Any]) -> Hashable:
