@@ -51,8 +51,8 @@ def steps(b, x):
 def test_a_call_in_place_has_another_function_than_one_that_is_not():
     executable = agreed(steps, whole(500) // 3)
     check_plan(executable)
-    headers = re.findall(r'^define internal i32 @"shared[^(]*\((.*?)\) ', executable.llvm_ir, re.M)
-    assert len({header.count("ptr") for header in headers}) > 1
+    assert len({kernel.form for kernel in executable.lowered.loops.values()}) == 2
+    assert executable.llvm_ir.count('define internal i32 @"shared') == 3
 
 
 def test_the_checker_finds_a_shared_function_whose_operands_meet(monkeypatch):
