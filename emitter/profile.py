@@ -35,7 +35,7 @@ _SHARED_FUNCTIONS = "slicewise."  # Inlining gives their code the location of ea
 
 
 @dataclass
-class Loop:
+class EmittedLoop:
     """A loop as it was emitted."""
 
     trips: int | None
@@ -48,7 +48,7 @@ class Site(NamedTuple):
     """What a line number stands for: a step, and the innermost of its loops around the code."""
 
     step: int
-    loop: Loop | None = None
+    loop: EmittedLoop | None = None
 
 
 @dataclass
@@ -170,7 +170,7 @@ class _Locator:
 
         innermost: dict[int, Site] = {}
         for head, latch, blocks in _loops(function):
-            site = Site(owners.get(id(latch), step), Loop(_trips(head, latch)))
+            site = Site(owners.get(id(latch), step), EmittedLoop(_trips(head, latch)))
             around = innermost.get(id(head))
             if around and around.loop and site.loop and around.step == site.step:
                 around.loop.is_innermost, site.loop.depth = False, around.loop.depth + 1

@@ -98,7 +98,7 @@ class Program:
         keepsakes = host.Keepsakes([self, arena, *arrays], replaced)
         return self._run_prepared(keepsakes, arena.ctypes.data, *arrays)
 
-    def _record(self, bindings: Bindings) -> records.Program:
+    def _record(self, bindings: Bindings) -> records.ProgramRecord:
         interface = self.interface
         parameters = [self._parameter(*key) for key in self._parameter_leaves()]
         spans = [records.Span(a.ctypes.data, a.ctypes.data + a.nbytes, 1) for a in self.variables]
@@ -108,7 +108,7 @@ class Program:
         if interface.is_parallel and thread_count > 1:
             threads.POOL.connect(library().process)
         is_short = interface.work is not None and interface.work < _WORK_WORTH_THE_GIL
-        return records.Program(
+        return records.ProgramRecord(
             entry=self._code[ENTRY],
             threads=thread_count,
             float_mode=library().float_modes.chosen(bindings.flush_denormals),
@@ -239,7 +239,7 @@ def aligned_bytes(size: int) -> np.ndarray:
     return memory[-memory.ctypes.data % ARENA_ALIGNMENT :][:size]
 
 
-def _free_arena(record: records.Program) -> None:
+def _free_arena(record: records.ProgramRecord) -> None:
     library().give_block(record.idle_arena)
 
 

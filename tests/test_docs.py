@@ -10,11 +10,16 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import slicewise
+from slicewise import pipeline
+from slicewise.loops.printer import print_loops
+from slicewise.options import Options
+from slicewise.passes.target import Target
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -93,3 +98,32 @@ def test_a_sample_that_fails_is_reported_with_its_line(page, tmp_path):
     done = run_script(script_of(page), tmp_path)
     assert done.returncode == 1
     assert 'page.py", line 4' in done.stderr
+
+
+def test_the_architecture_page_shows_what_each_stage_prints(monkeypatch):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    (_, _, program), *listings = blocks(page.split("## One program")[1].split("\n## ")[0])
+    shown = {
+        "flatten": str,
+        "simplify": str,
+        "fuse": lambda fused: str(fused.module),
+        "build_loops": print_loops,
+        "schedule_loops": print_loops,
+        "plan_memory": lambda plan: f"{plan.program.module}\n{plan}",
+        "emit": lambda emitted: emitted[0],
+    }
+    printed = {}
+
+    def recorded(name, stage, *args):
+        result = stage(*args)
+        printed[name] = shown[name](result)
+        return result
+
+    for name in shown:
+        monkeypatch.setattr(pipeline, name, partial(recorded, name, getattr(pipeline, name)))
+    target = Target("x86_64-unknown-linux-gnu", "", "+avx,+avx2")
+    pipeline.lower(slicewise.parse(program), Options(), target)
+    for name, (_, _, listing) in zip(shown, listings, strict=True):
+        numbers = r'(?<=[%!])"?[v.]?\d+"?'  # Of LLVM's registers and nodes.
+        for line in re.sub(numbers, "", listing).splitlines():
+            assert line in re.sub(numbers, "", printed[name])

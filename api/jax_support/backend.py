@@ -63,7 +63,7 @@ def enable(
 
 
 @dataclass
-class Program:
+class Compilation:
     """One program that JAX compiled. `seconds` is how long that took."""
 
     name: str
@@ -117,10 +117,10 @@ class Backend:
     def __init__(
         self, options: Options, everything: bool, strict: bool, keep_arguments: bool
     ) -> None:
-        self.programs: list[Program] = []
+        self.programs: list[Compilation] = []
         self._options, self._everything, self._strict = options, everything, strict
         self._keeps_arguments = keep_arguments
-        self._causes: dict[str, Program] = {}
+        self._causes: dict[str, Compilation] = {}
 
     def disable(self) -> None:
         """Give JAX back to XLA. What `.lower().compile()` has returned keeps its code."""
@@ -135,7 +135,7 @@ class Backend:
         self.disable()
 
     def _compile(self, request: Request) -> Any:
-        start, program = time.perf_counter(), Program(modules.name_of(request.module))
+        start, program = time.perf_counter(), Compilation(modules.name_of(request.module))
         frames = walk_stack(inspect.currentframe())
         program._caller = tuple(Frame(each.f_code.co_filename, line) for each, line in frames)[::-1]
         executable = self._by_slicewise(request, program) or routing.compile_as_marked(request)
@@ -144,7 +144,7 @@ class Backend:
             backend.programs.append(program)
         return executable
 
-    def _by_slicewise(self, request: Request, program: Program) -> Any:
+    def _by_slicewise(self, request: Request, program: Compilation) -> Any:
         """The executable, or None for a program that stays with XLA. The record says why."""
         asked = marks.options_of(program.name)
         if not (asked or request.is_for_this_cpu):
@@ -172,7 +172,7 @@ class Backend:
         program.compiler = "slicewise"
         return executable
 
-    def _give_up(self, program: Program, error: Exception) -> None:
+    def _give_up(self, program: Compilation, error: Exception) -> None:
         text = str(error) if isinstance(error, Error) else f"slicewise failed with {error!r}"
         program.reason = text.partition("\n")[0]
         cause = error.cause if isinstance(error, Refusal) else program.reason

@@ -33,7 +33,7 @@ from slicewise.jax_support.private import func, ir, stablehlo
 from slicewise.runtime import llvm
 from slicewise.runtime.native.assembler import Assembler, Word, assemble
 from slicewise.runtime.native.library import library
-from slicewise.runtime.native.records import Context, Program
+from slicewise.runtime.native.records import Context, ProgramRecord
 
 _MAJOR, _MINOR = 0, 3  # The version of the structures below. Later minor versions only add fields.
 _TYPED_FFI = 4
@@ -162,7 +162,7 @@ def handle_call(code: Assembler, address: Word) -> None:
         code.call("call_python", plan.observe, plan.none, frame.arguments, plan.address)
         code.call("PyErr_Clear")
         code.call("PyGILState_Release", gil)
-    size = plan.program.view(Program).table_size
+    size = plan.program.view(ProgramRecord).table_size
     table = code.stack(size)
     code.call("memmove", table, plan.table, size)
     with code.each(plan.link_count) as position:

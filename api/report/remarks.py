@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
-from slicewise.emitter.profile import LOOP_COLUMN, Loop
+from slicewise.emitter.profile import LOOP_COLUMN, EmittedLoop
 from slicewise.hlo.errors import Error
 from slicewise.runtime import llvm
 
@@ -93,7 +93,7 @@ def _by_loop(log: str) -> dict[int, list[str]]:
     return {line: list(dict.fromkeys(messages)) for line, messages in found.items()}
 
 
-def verdict(loop: Loop, remarks: Sequence[str]) -> tuple[str, str]:
+def verdict(loop: EmittedLoop, remarks: Sequence[str]) -> tuple[str, str]:
     """What became of a loop, and the detail that matters most."""
     text = "\n".join(remarks)
     if width := _WIDTH.search(text):

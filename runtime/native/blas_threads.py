@@ -9,7 +9,7 @@ from __future__ import annotations
 from slicewise.emitter.interface import BlasThreads
 from slicewise.runtime.native.assembler import Assembler, Word
 from slicewise.runtime.native.memory import process_of
-from slicewise.runtime.native.records import Context, Program
+from slicewise.runtime.native.records import Context, ProgramRecord
 from slicewise.runtime.native.services import usual_float_mode
 
 
@@ -25,7 +25,7 @@ def slicewise_blas_threads(code: Assembler, call: Word, wanted: Word) -> None:
         process.usual_blas_threads = current
     process.blas_users = code.maximum(process.blas_users + limits - context.limits_blas, 0)
     context.limits_blas = limits
-    allowed = code.select(wanted == BlasThreads.ONE, 1, context.program.view(Program).threads)
+    allowed = code.select(wanted == BlasThreads.ONE, 1, context.program.view(ProgramRecord).threads)
     count = code.select(limits, code.minimum(current, allowed), current)
     count = code.select(process.blas_users, count, process.usual_blas_threads)
     # After a fork, setting the count starts BLAS's threads again, and they inherit the mode.

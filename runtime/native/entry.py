@@ -20,7 +20,7 @@ from slicewise.runtime.native.records import (
     Node,
     NodeKind,
     Parameter,
-    Program,
+    ProgramRecord,
     PyArray,
     PyBuffer,
     PyFloat,
@@ -31,8 +31,10 @@ from slicewise.runtime.native.services import float_mode, new_context
 
 
 def call_checked(code: Assembler, self: Word, arguments: Word, count: Word, names: Word) -> None:
-    """A user's call. `self` is a tuple of the Program's address and the Python way to call."""
-    program = code.call("PyLong_AsVoidPtr", code.call("PyTuple_GetItem", self, 0)).view(Program)
+    """A user's call. `self` is a tuple of the ProgramRecord's address and the Python way to call."""
+    program = code.call("PyLong_AsVoidPtr", code.call("PyTuple_GetItem", self, 0)).view(
+        ProgramRecord
+    )
     is_plain = (names == 0) & (count == program.parameter_count) & program.takes_arguments_directly
     with code.when(is_plain):
         table = _new_table(code, program)
@@ -52,7 +54,7 @@ def call_checked(code: Assembler, self: Word, arguments: Word, count: Word, name
 
 def run_prepared(code: Assembler, self: Word, arguments: Word, _count: Word, _names: Word) -> None:
     """Takes keepsakes or None, an arena's address or 0, then a trusted array for each leaf."""
-    program = code.call("PyLong_AsVoidPtr", self).view(Program)
+    program = code.call("PyLong_AsVoidPtr", self).view(ProgramRecord)
     table, arrays = _new_table(code, program), arguments + 2 * WORD
     with code.each(program.parameter_count) as position:
         slot = program.parameters.view(Parameter, position).slot
@@ -82,7 +84,7 @@ def bind_arguments(
     code: Assembler, address: Word, arguments: Word, table: Word, buffers: Word, held: Word
 ) -> None:
     """Put the arguments in the table if all can be used as they are. `held` counts `buffers`."""
-    program = address.view(Program)
+    program = address.view(ProgramRecord)
     spare = code.local(buffers.view(PyBuffer, program.parameter_count).address)
     with code.each(program.parameter_count) as position:
         parameter, argument = program.parameters.view(Parameter, position), arguments[position]
@@ -153,7 +155,7 @@ def _leave_unless_shaped(code: Assembler, array: Record, parameter: Record) -> N
 
 def is_separate(code: Assembler, address: Word, table: Word) -> None:
     """Whether no memory that the program writes overlaps other memory that it is given."""
-    program = address.view(Program)
+    program = address.view(ProgramRecord)
     count = program.parameter_count + program.variable_count
     spans = code.stack(count * sizeof(Span))
     with code.each(program.parameter_count) as position:
@@ -188,7 +190,7 @@ def invoke(
     code: Assembler, address: Word, arguments: Word, table: Word, keepsakes: Word, arena: Word
 ) -> None:
     """The result of a call whose arguments are in the table, or 0 with an exception set."""
-    program, process = address.view(Program), process_of(code)
+    program, process = address.view(ProgramRecord), process_of(code)
     context = new_context(code, address, keepsakes)
     usual_handler = code.local(0)
     with code.when(program.pools_results):
@@ -247,7 +249,7 @@ def make_result(code: Assembler, address: Word, arguments: Word, table: Word) ->
 def execute(code: Assembler, call: Word, table: Word, given_arena: Word) -> None:
     """Run the program. A call takes the idle arena away, so no other call can use it too."""
     context = call.view(Context)
-    program = context.program.view(Program)
+    program = context.program.view(ProgramRecord)
     idle, arena = program.address_of("idle_arena"), code.local(given_arena)
     with code.when(arena.value == 0):
         arena.value = idle.exchange(0)

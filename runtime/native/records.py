@@ -35,7 +35,7 @@ class Process(Structure):
     )
 
 
-class Program(Structure):
+class ProgramRecord(Structure):
     _fields_ = (
         *_words("entry", "threads", "float_mode", "releases_gil", "pools_results"),
         *_words("table", "table_size"),  # A table with the constants and variables filled in.

@@ -9,7 +9,7 @@ from slicewise.runtime import system
 from slicewise.runtime.float_mode import SWAP
 from slicewise.runtime.native.assembler import WORD, Assembler, Operand, Record, Word
 from slicewise.runtime.native.memory import process_of
-from slicewise.runtime.native.records import Context, Failure, Program, Region, Time
+from slicewise.runtime.native.records import Context, Failure, ProgramRecord, Region, Time
 from slicewise.runtime.native.stacks import move_to_stack
 
 _POLL_NANOSECONDS = 100_000_000
@@ -55,7 +55,7 @@ def slicewise_parallel(code: Assembler, call: Word, task: Word, frame: Word, cou
     more often it has happened since threads last paid.
     """
     context, process = call.view(Context), process_of(code)
-    threads, start_team = context.program.view(Program).threads, process.start_team
+    threads, start_team = context.program.view(ProgramRecord).threads, process.start_team
     region, start = code.record(Region), _now(code)
     region.call, region.task, region.frame, region.count = call, task, frame, count
     with code.when(
@@ -88,7 +88,7 @@ def run_share(code: Assembler, address: Word) -> None:
     begin = member * share + code.minimum(member, extra)
     end = begin + share + (member < extra)
     start = _now(code)
-    with float_mode(code, region.call.view(Context).program.view(Program).float_mode):
+    with float_mode(code, region.call.view(Context).program.view(ProgramRecord).float_mode):
         with code.when(member == 0):
             own_end = code.call("run_tasks", address, begin, end, start)
             code.call("wait_for_workers", address, members - 1, own_end)
@@ -156,7 +156,7 @@ def slicewise_poll(code: Assembler, call: Word) -> None:
 def slicewise_host(code: Assembler, call: Word, site: Word, pointers: Word) -> None:
     context = call.view(Context)
     code.leave_if(context.failure != 0, 1)
-    arguments = (context.program.view(Program).run_site, context.keepsakes, site, pointers)
+    arguments = (context.program.view(ProgramRecord).run_site, context.keepsakes, site, pointers)
     with _in_python(code), code.when(code.call("call_python", *arguments) == 0):
         code.call("keep_exception", call)
     code.leave(context.failure != 0)
@@ -198,7 +198,7 @@ def raise_failure(code: Assembler, call: Word) -> None:
     with code.when(context.exception_type):
         code.call("PyErr_Restore", *(getattr(context, name) for name in _EXCEPTION_FIELDS))
         code.leave()
-    function = context.program.view(Program).raise_failure
+    function = context.program.view(ProgramRecord).raise_failure
     kind = code.call("PyLong_FromLongLong", context.failure)
     code.call("call_python", function, kind, context.site, context.offset)
     code.call("Py_DecRef", kind)
