@@ -15,7 +15,8 @@ from slicewise.emitter.code import Buffer, Code, Offset
 from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.math.terms import intrinsic
 from slicewise.emitter.packs import Lanes, Pack, Packing, is_run, lanes_for, runs
-from slicewise.emitter.values import constant, lanes_of, register_type, width_for, zeros
+from slicewise.emitter.routines.loops import pick
+from slicewise.emitter.values import INT32, constant, lanes_of, register_type, width_for, zeros
 from slicewise.hlo.types import F32, F64, U8, ArrayType
 from slicewise.loops.affine import Affine
 from slicewise.loops.expressions import Expr, closure, computed_in
@@ -124,6 +125,12 @@ def _loaded_pieces(
     ]
 
 
+def _is_integer_extremum(expr: Expr) -> bool:
+    """Of two values, and so not the clamp of an index, which LLVM should know to be one."""
+    is_extremum = expr.op in ("minimum", "maximum") and expr.element.is_integer
+    return is_extremum and all(arg.op != "constant" for arg in expr.args)
+
+
 class _Emitter(Evaluator):
     """No lane of a vector is ever undefined: one that is not needed holds zero or a copy."""
 
@@ -141,6 +148,8 @@ class _Emitter(Evaluator):
         self.place, self.in_pieces = packing.place, in_pieces
         self.vectors: dict[Pack | Lanes, ir.Value] = {}
         self.in_arrays = packing.step_of
+        extrema = {x for x in packing.live if _is_integer_extremum(x) and x not in self.place}
+        self.unbranched = extrema if len(extrema) >= tuning().unbranched_extrema else set()
 
     def operation(
         self, expr: Expr, operands: Sequence[ir.Value], in_order: bool = False
@@ -148,7 +157,21 @@ class _Emitter(Evaluator):
         # A lone scalar waits for its result, and C's table-driven functions answer sooner.
         if expr.op in _LIBM and expr.element in (F32, F64) and expr not in self.in_arrays:
             return intrinsic(self.code, _LIBM[expr.op], *operands)
+        if expr in self.unbranched:
+            return self._extremum_without_a_branch(expr, *operands)
         return super().operation(expr, operands)
+
+    def _extremum_without_a_branch(self, expr: Expr, x: ir.Value, y: ir.Value) -> ir.Value:
+        """On x86, LLVM turns a long chain of extrema into branches, which data makes mispredict.
+
+        It spares a select that is marked, if it cannot see that the select is an extremum.
+        """
+        code, narrow, is_signed = self.code, x.type, expr.element.kind == "signed"
+        if expr.element.bytes < 4:  # LLVM would widen the select itself, and lose the mark.
+            x, y = ((code.sext if is_signed else code.zext)(each, INT32) for each in (x, y))
+        compare = code.icmp_signed if is_signed else code.icmp_unsigned
+        first_wins = compare("<" if expr.op == "minimum" else ">", x, code.opaque(y))
+        return code.trunc(code.opaque(pick(code, first_wins, x, y)), narrow)
 
     def compute(self, expr: Expr) -> None:
         if expr.op in ("load", "constant"):

@@ -131,6 +131,7 @@ class Tuning:
     work_of_a_call: int = 1_000  # unless it is in a loop and does less than this.
     part_size: int = 20_000  # Characters of IR that repay another thread of LLVM.
     inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
+    unbranched_extrema: int = 8  # So many in such a kernel are kept from becoming branches.
     densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.
     spelled_bytes: int = 4096  # A larger constant is handed over at run time, not put in the IR.
     shared_product_work: int = 1 << 19  # Multiplications in the products that threads share.

@@ -145,3 +145,17 @@ def test_tangled_shuffles_of_narrow_integers_compile():
     x, exe = whole(5, dtype=np.int16), slicewise.compile(text)
     np.testing.assert_array_equal(exe(x), slicewise.interpret(text, x))
     assert "x i16>" not in exe.llvm_ir
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint64])
+def test_a_chain_of_extrema_in_a_loop_has_no_branch_on_its_data(dtype):
+    def function(b, costs, start):
+        def step(i, best):
+            for k in range(12):
+                best = b.maximum(b.minimum(best + 3, costs[i, k]), costs[i, k] - best)
+            return best
+
+        return b.for_loop(0, 200, step, start)
+
+    exe = agreed(function, whole(200, 12, dtype=dtype), dtype(1))
+    assert len(re.findall(r"^\.?LBB", exe.assembly, re.MULTILINE)) <= 2
