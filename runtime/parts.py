@@ -26,8 +26,8 @@ def parts_of(ir_text: str, most: int, least_size: int) -> list[str]:
 
     sizes = {name: size(name) for name in roots}
     total = sum(sizes.values())
-    count = min(most, len(roots), 1 + (total - max(sizes.values())) // least_size)
-    if count == 1:
+    count = min(most, len(roots), 1 + (total - max(sizes.values(), default=0)) // least_size)
+    if count <= 1:
         return [ir_text]
     shares: list[list[str]] = [[] for _ in range(count)]
     for name in sorted(sizes, key=sizes.__getitem__, reverse=True):

@@ -31,7 +31,7 @@ from slicewise.runtime.native.services import float_mode, new_context
 
 
 def call_checked(code: Assembler, self: Word, arguments: Word, count: Word, names: Word) -> None:
-    """A user's call. `self` is a tuple of the ProgramRecord's address and the Python way to call."""
+    """A user's call. `self` is a tuple of the record's address and the Python way to call."""
     program = code.call("PyLong_AsVoidPtr", code.call("PyTuple_GetItem", self, 0)).view(
         ProgramRecord
     )
