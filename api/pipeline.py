@@ -16,6 +16,7 @@ from slicewise.passes.alignment import align_matrices
 from slicewise.passes.collector import collector_paused
 from slicewise.passes.contraction import contract
 from slicewise.passes.dots import fit_dots
+from slicewise.passes.ensembles import Verdict, tile_ensembles
 from slicewise.passes.flatten import flatten
 from slicewise.passes.fusion import Fused, fuse
 from slicewise.passes.names import Names
@@ -31,6 +32,7 @@ class Lowered:
     assignment: Assignment
     llvm_ir: str
     interface: Interface
+    verdicts: list[Verdict]  # On each loop: whether it runs in tiles, or why not.
 
 
 @collector_paused()
@@ -48,6 +50,7 @@ def lower(
     names.end_inlining()
     flat = forward_references(flat, references_may_overlap)
     flat = simplify(flat, names)
+    flat, verdicts = tile_ensembles(flat, names, target, options.runs_user_code)
     flat = fit_dots(flat, names, target, use_blas)
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
@@ -64,4 +67,4 @@ def lower(
         references_may_overlap,
         options.flush_denormals,
     )
-    return Lowered(fused, loops, plan, llvm_ir, interface)
+    return Lowered(fused, loops, plan, llvm_ir, interface, verdicts)

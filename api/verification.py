@@ -7,6 +7,7 @@ from slicewise.buffers.checker.annotations import check_annotations
 from slicewise.buffers.checker.layout import Layout
 from slicewise.buffers.checker.machine import Machine, Trace
 from slicewise.buffers.checker.meaning import Meaning
+from slicewise.buffers.checker.sharing import check_sharing
 from slicewise.emitter.interface import ENTRY
 from slicewise.executable import Executable
 from slicewise.hlo.errors import ArgumentError
@@ -41,6 +42,7 @@ def check_lowered(lowered: Lowered, alias: str) -> str:
     while run < max(len(staggers), trace.host_choices):
         Machine(plan.program, meaning, layout, trace, staggers[run % len(staggers)], run).run()
         run += 1
+    check_sharing(plan, layout, trace)
     accesses = accesses_of(lowered.llvm_ir, ENTRY)
     pairs = check_annotations(lowered.llvm_ir, accesses, alias, layout, trace)
     return (

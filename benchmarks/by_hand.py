@@ -1,8 +1,9 @@
-"""Hand-written Numba versions of eight workloads, as a yardstick for compilers.
+"""Hand-written Numba versions of ten workloads, as a yardstick for compilers.
 
-Each function takes the arguments of the workload of the same name in programs.py
-and returns the same outputs, leaving its arguments unchanged. All run on one thread
-with strict floating-point arithmetic. Sizes that are tiny and fixed are compile-time
+Each function takes the arguments of the workload of the same name in programs.py or
+ensembles.py and returns the same outputs, leaving its arguments unchanged. All run on one thread,
+and all but the ensembles with strict floating-point arithmetic.
+Sizes that are tiny and fixed are compile-time
 constants here, as they are in the HLO.
 
 Run this file to check every function against JAX.
@@ -357,6 +358,50 @@ def smoothness_grad(volume: Array) -> Array:
     return grad
 
 
+MEMBERS = 64
+
+
+@inline
+def _lorenz_slope(x: float, y: float, z: float) -> tuple[float, float, float]:
+    return 10 * (y - x), x * (28 - z) - y, x * y - 2.5 * z
+
+
+@njit(error_model="numpy", fastmath={"contract"})
+def lorenz_sweep(starts: Array) -> Array:
+    ends = np.empty_like(starts)
+    for first in range(0, len(starts), MEMBERS):
+        state = starts[first : first + MEMBERS].T.copy()
+        xs, ys, zs = state[0], state[1], state[2]
+        for _ in range(200):
+            for i in range(len(xs)):
+                x, y, z = xs[i], ys[i], zs[i]
+                a = _lorenz_slope(x, y, z)
+                b = _lorenz_slope(x + 0.001 * a[0], y + 0.001 * a[1], z + 0.001 * a[2])
+                c = _lorenz_slope(x + 0.001 * b[0], y + 0.001 * b[1], z + 0.001 * b[2])
+                d = _lorenz_slope(x + 0.002 * c[0], y + 0.002 * c[1], z + 0.002 * c[2])
+                xs[i] = x + 0.002 / 6 * (a[0] + 2 * b[0] + 2 * c[0] + d[0])
+                ys[i] = y + 0.002 / 6 * (a[1] + 2 * b[1] + 2 * c[1] + d[1])
+                zs[i] = z + 0.002 / 6 * (a[2] + 2 * b[2] + 2 * c[2] + d[2])
+        ends[first : first + MEMBERS] = state.T
+    return ends
+
+
+@kernel
+def hailstone_lengths(starts: Array) -> Array:
+    lengths = np.zeros_like(starts)
+    for first in range(0, len(starts), MEMBERS):
+        values, counts = starts[first : first + MEMBERS].copy(), lengths[first : first + MEMBERS]
+        running = 1
+        while running:
+            running = 0
+            for i in range(len(values)):
+                n = values[i]
+                values[i] = n if n == 1 else 3 * n + 1 if n & 1 else n >> 1
+                counts[i] += n != 1
+                running |= n - 1
+    return lengths
+
+
 BY_HAND: dict[str, Callable] = {
     function.__name__: function
     for function in (
@@ -368,17 +413,20 @@ BY_HAND: dict[str, Callable] = {
         heat_2d,
         fdtd_2d,
         smoothness_grad,
+        lorenz_sweep,
+        hailstone_lengths,
     )
 }
 
 
 def check() -> None:
     """Raise AssertionError unless every function agrees with its JAX workload."""
+    import ensembles
     import jax
-    from programs import WORKLOADS
+    import programs
 
     for name, function in BY_HAND.items():
-        workload = WORKLOADS[name]()
+        workload = (programs.WORKLOADS | ensembles.WORKLOADS)[name]()
         actual = jax.tree.leaves(function(*workload.args))
         expected = jax.tree.leaves(jax.jit(workload.fn)(*workload.args))
         for got, want in zip(actual, map(np.asarray, expected), strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from slicewise.buffers.lifetimes import Lifetimes, find_lifetimes
 from slicewise.buffers.packing import lower_bound, pack
 from slicewise.buffers.program import BufferProgram, base_of, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
+from slicewise.buffers.tasks import shared_loops
 from slicewise.hlo.errors import ArgumentError
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import RefType
@@ -19,6 +20,7 @@ from slicewise.passes.names import leaf_name
 from slicewise.passes.tuning import tuning
 
 ALIGNMENT = 64
+Buffer = tuple[int, int, int]  # From when to when it is live, and its size.
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +34,8 @@ class Assignment:
     places: dict[Instruction, Slice]  # For each parameter, and each allocate that is used.
     on_stack: list[Instruction]  # Small cells, which LLVM may keep in registers.
     arena_lower_bound: int
+    # For each loop whose trips threads share, the part of the arena that each needs for itself.
+    private: dict[Instruction, Slice] = field(default_factory=dict)
     # Whatever an external op may return a reference to, beyond the program's own cells.
     host_memory: Slice = field(
         default_factory=lambda: Slice(Allocation("host", 1 << 62), 0, 1 << 62)
@@ -135,15 +139,36 @@ def assign(program: BufferProgram, aliases: ResourceAliases) -> Assignment:
             stack_left -= cell.array.bytes
         else:
             temporaries.append(cell)
-    places |= _in_results(program, lifetimes, places, temporaries)
-    tenants = [cell for cell in temporaries if cell not in places]
-    buffers = [(*lifetimes.spans[cell], cell.array.bytes) for cell in tenants]
-    offsets = pack(buffers)
-    ends = (offset + size for offset, (_, _, size) in zip(offsets, buffers, strict=True))
-    arena = Allocation("arena", max(ends, default=0))
-    for cell, offset in zip(tenants, offsets, strict=True):
-        places[cell] = Slice(arena, offset, cell.array.bytes)
-    return Assignment(program, aliases, lifetimes, arena, places, on_stack, lower_bound(buffers))
+
+    def buffers_of(cells: Iterable[Instruction]) -> dict[Instruction, Buffer]:
+        return {cell: (*lifetimes.spans[cell], cell.array.bytes) for cell in cells}
+
+    # The cells of a shared loop are packed by themselves, and then placed as one block.
+    stored = set(temporaries)
+    blocks = {
+        loop: _packed(buffers_of(cell for cell in cells if cell in stored))
+        for loop, cells in shared_loops(program, aliases).items()
+    }
+    free = [cell for cell in temporaries if all(cell not in block for block, _ in blocks.values())]
+    places |= _in_results(program, lifetimes, places, free)
+    buffers = buffers_of(cell for cell in free if cell not in places)
+    least = lower_bound(list((buffers_of(c for c in temporaries if c not in places)).values()))
+    buffers |= {
+        loop: (*lifetimes.ticks[loop], max(size, ALIGNMENT)) for loop, (_, size) in blocks.items()
+    }
+    offsets, size = _packed(buffers)
+    arena = Allocation("arena", size)
+    private = {loop: Slice(arena, offsets.pop(loop), buffers[loop][2]) for loop in blocks}
+    for loop, (block, _) in blocks.items():
+        offsets |= {cell: private[loop].offset + offset for cell, offset in block.items()}
+    places |= {cell: Slice(arena, offset, cell.array.bytes) for cell, offset in offsets.items()}
+    return Assignment(program, aliases, lifetimes, arena, places, on_stack, least, private)
+
+
+def _packed(buffers: Mapping[Instruction, Buffer]) -> tuple[dict[Instruction, int], int]:
+    """The offset of each, and the size of all."""
+    offsets = dict(zip(buffers, pack(list(buffers.values())), strict=True))
+    return offsets, max((offsets[key] + size for key, (*_, size) in buffers.items()), default=0)
 
 
 def _whole(name: str, cell: Instruction) -> Slice:

@@ -19,6 +19,7 @@ from slicewise.emitter.values import (
     BIT,
     BYTE,
     INDEX,
+    INT32,
     POINTER,
     VOID,
     index,
@@ -122,6 +123,27 @@ class Code(LineBuilder):
         stored = _bytes(lanes) if element is PRED else register_type(element, lanes)
         value = self._masked("load", buffer, offset, mask, stored(None))
         return self.icmp_unsigned("!=", value, stored(None)) if element is PRED else value
+
+    def gather(self, buffer: Buffer, offsets: ir.Value) -> ir.Value:
+        """A vector with the element at each of a vector of offsets."""
+        element, lanes = buffer.type.element, lanes_of(offsets)
+        if self.observer.is_checked or element is PRED:
+            vector = zeros(register_type(element), lanes)
+            for k in range(lanes):
+                vector = self.insert_lane(
+                    vector, self.read(buffer, self.extract_lane(offsets, k)), k
+                )
+            return vector
+        if buffer.type.size < 1 << 31:  # Narrow offsets fill a gather instruction.
+            offsets = self.trunc(offsets, ir.VectorType(INT32, lanes))
+        pointers = self.element_pointer(self.address(buffer), register_type(element), offsets)
+        pointers.type, type_ = ir.VectorType(POINTER, lanes), register_type(element, lanes)
+        operands = [pointers, splat(BIT(1), lanes), type_(None)]
+        name = f"llvm.masked.gather.{mangled(type_)}.v{lanes}p0"
+        signature = ir.FunctionType(type_, [each.type for each in operands])
+        call = self.call(self.module.declare_intrinsic(name, (), signature), operands)
+        self.observer.annotate(call, buffer)
+        return call
 
     def write_masked(self, buffer: Buffer, offset: Offset, value: ir.Value, mask: ir.Value) -> None:
         is_pred = buffer.type.element is PRED

@@ -133,7 +133,7 @@ class Frame:
     def share(self, count: Offset, buffers: Sequence[Buffer], task: Task) -> None:
         memory = self.memory
         # A checked access compares with addresses that only the main function knows.
-        if count in (0, 1) or memory.is_checked:
+        if count in (0, 1) or memory.is_checked or memory.in_a_task:
             self.code.loop(0, count, lambda number: task(self.code, buffers, number))
             return
         bases = list(dict.fromkeys(each.base for each in buffers))

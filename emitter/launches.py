@@ -10,6 +10,7 @@ from functools import partial
 
 from llvmlite import ir
 
+from slicewise.emitter.across_lanes import emit_across_lanes
 from slicewise.emitter.code import Buffer
 from slicewise.emitter.frames import Address, Frame, Memory, Operand
 from slicewise.emitter.interface import HOST, HostSite
@@ -85,6 +86,8 @@ class Launcher:
             LoopEmitter(frame.code, kernel.build, numbered, share, frame.is_checked).emit(
                 kernel.body
             )
+        elif kernel.line is not None and kernel.line.lane is not None:
+            emit_across_lanes(frame.code, kernel.line, buffers)
         elif kernel.line is not None:
             emit_straight_line(frame.code, kernel.line, buffers, read_only, kernel.in_a_loop)
         else:

@@ -120,6 +120,7 @@ class _Tracer(ProgramEmitter):
         return Counter()  # No function is shared, so that each step has code to show.
 
     def emit_op(self, rule: Rule, op: Instruction) -> None:
+        self.functions.setdefault(self.main.function, NO_STEP)  # That of a shared loop.
         if op not in self.steps:
             return rule(self, op)
         block, blocks, named = self.code.block, self.main.function.blocks, self.module.globals

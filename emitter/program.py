@@ -20,6 +20,7 @@ from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.loops import POISON
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.registers import copy_through_registers, exchange
+from slicewise.emitter.tasks import share_trips
 from slicewise.emitter.values import BYTE, POINTER, index
 from slicewise.emitter.work import Work, code_size
 from slicewise.hlo.ir import Computation, Instruction
@@ -64,6 +65,8 @@ class ProgramEmitter:
         self.scalars: dict[Instruction, ir.Value] = {}
         self._slices: dict[Instruction, tuple[Slice, ...]] = {}
         self.open_ended_loops = 0
+        self.lanes = 1  # Of the tile that is being written.
+        self.private: tuple[ir.Value, Slice] | None = None  # A thread's own part of the arena.
         self._locate_allocations(literals)
         self.dying: dict[Instruction, list[Instruction]] = defaultdict(list)
         for cell, place in plan.places.items() if checked else ():
@@ -90,9 +93,6 @@ class ProgramEmitter:
         for allocation, literal in literals.items():
             if allocation not in starts:
                 starts[allocation] = [(self._global(literal), allocation.size)]
-        for cell in plan.on_stack:
-            pointer = self.main.stack_array(cell.array.bytes)
-            starts[plan.places[cell].allocation] = [(pointer, cell.array.bytes)]
 
     def _global(self, literal: np.ndarray) -> ir.Value:
         type_ = ir.ArrayType(BYTE, literal.nbytes)
@@ -158,8 +158,14 @@ class ProgramEmitter:
         place = self.plan.places.get(op)
         if place is None:
             self.addresses[op] = Address(ARENA)  # Nothing goes through it.
+        elif self.private and place.allocation is self.plan.arena:
+            base, part = self.private
+            self.addresses[op] = Address(base, place.offset - part.offset)
         else:
-            self.addresses[op] = Address(self.memory.starts[place.allocation][0][0], place.offset)
+            starts = self.memory.starts
+            if place.allocation not in starts:
+                starts[place.allocation] = [(self.main.stack_array(place.size), place.size)]
+            self.addresses[op] = Address(starts[place.allocation][0][0], place.offset)
 
     def view(self, op: Instruction) -> None:
         base, offset = self.addresses[op.operands[0]]
@@ -175,7 +181,7 @@ class ProgramEmitter:
         moves = moves_of(op)
         buffers = [tuple(self.operand(each).within(self.main) for each in move) for move in moves]
         if is_small(moves[0][0]):
-            copy_through_registers(self.code, buffers)  # type: ignore[arg-type]
+            copy_through_registers(self.code, buffers, self.lanes)  # type: ignore[arg-type]
         elif len(moves) > 1:
             exchange(self.code, buffers)  # type: ignore[arg-type]
         else:
@@ -196,6 +202,46 @@ class ProgramEmitter:
         return self.code.gep(base, [index(address.offset)], source_etype=BYTE)
 
     def loop(self, op: Instruction) -> None:
+        around, self.lanes = self.lanes, op.attrs.get("lanes", self.lanes)
+        # A checked access compares with addresses that only the main function knows.
+        if op in self.plan.private and not self.memory.is_checked:
+            self._shared_loop(op)
+        else:
+            self._serial_loop(op)
+        self.lanes = around
+
+    def _shared_loop(self, op: Instruction) -> None:
+        main, body, part = self.main, op.attrs["body"], self.plan.private[op]
+        state = self.returned[op] = [self.addresses[each] for each in passed(op)]
+        bases = dict.fromkeys(address.base for address in state[1:])
+        pointers = [base for base in bases if not isinstance(base, int | ir.GlobalValue)]
+
+        def trip(frame: Frame, number: ir.Value) -> None:
+            handed = dict(zip(pointers, frame.extra, strict=False))
+            given = [Address(handed.get(base, base), offset) for base, offset in state[1:]]
+            counter = Address(frame.stack_array(passed(op)[0].array.bytes))
+            frame.code.write(
+                self.operand(passed(op)[0])._replace(address=counter).within(frame), 0, number
+            )
+            self.write_into(frame, (frame.extra[len(pointers)], part))
+            frame.prologue.write(self._allowance, 0, index(WORK_BETWEEN_POLLS))
+            self._computation(body, [counter, *given])
+            if self._needs_polls(op):
+                self._spend(self.work.of_trip(op)[0])
+            self.write_into(main, None)
+
+        worker = share_trips(main, pointers, part, op.attrs["tasks"], op.attrs["trip_count"], trip)
+        launcher = self.launcher
+        each_thread = part.size + worker.stack_bytes + launcher.outlined_stack_bytes
+        launcher.task_stack_bytes = max(launcher.task_stack_bytes, each_thread)
+        launcher.outlined_stack_bytes += worker.stack_bytes
+
+    def write_into(self, frame: Frame, private: tuple[ir.Value, Slice] | None) -> None:
+        """Go on in another function: the main one, or that of a shared loop."""
+        self.main = self.launcher.main = frame
+        self.code, self.private, self.memory.in_a_task = frame.code, private, private is not None
+
+    def _serial_loop(self, op: Instruction) -> None:
         condition, body = op.attrs["condition"], op.attrs["body"]
         initial = [self.addresses[each] for each in passed(op)]
         forwarded = self.plan.aliases.forwarded(body)

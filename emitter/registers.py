@@ -33,12 +33,18 @@ def pieces_of(array: ArrayType, target: Target) -> list[tuple[int, int]]:
     return runs(array.shape, lanes_for(target, array.element))
 
 
-def copy_through_registers(code: Code, moves: Sequence[tuple[Buffer, Buffer]]) -> None:
-    """Read every source, then write every target."""
+def copy_through_registers(code: Code, moves: Sequence[tuple[Buffer, Buffer]], lanes: int) -> None:
+    """Read every source, then write every target. `lanes` are those of the tile around it."""
+
+    def pieces(array: ArrayType) -> list[tuple[int, int]]:
+        if lanes > 1 and array.shape[-1:] == (lanes,) and array.element.kind != "complex":
+            return [(start, lanes) for start in range(0, array.size, lanes)]
+        return pieces_of(array, code.target)
+
     loaded = [
         (target, start, code.read(source, start, length))
         for target, source in moves
-        for start, length in pieces_of(target.type, code.target)
+        for start, length in pieces(target.type)
     ]
     for target, start, value in loaded:
         code.write(target, start, value)

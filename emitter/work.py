@@ -56,4 +56,5 @@ class Work:
             return routine_work(kernel_op(kernel)), True
         if kernel.kind is KernelKind.HOST:
             return 10_000, True
-        return work(kernel.body) or code_size(kernel), True
+        lanes = kernel.line.lane.extent if kernel.line and kernel.line.lane else 1
+        return work(kernel.body) or code_size(kernel) * lanes, True

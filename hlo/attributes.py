@@ -23,7 +23,8 @@ CHOICES = {
 
 _KEYS_OF_KIND = {
     "integer": """number tag index index_vector_dim iota_dimension k offset exponent_bits
-        mantissa_bits feature_group_count batch_group_count feature_index delta trip_count""",
+        mantissa_bits feature_group_count batch_group_count feature_index delta trip_count
+        lanes tasks""",
     "real": "epsilon",
     "integers": """dimensions dynamic_slice_sizes fft_length operand_layout result_layout
         offset_dims collapsed_slice_dims start_index_map operand_batching_dims

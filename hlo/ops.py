@@ -245,7 +245,7 @@ GROUPS: dict[str, list[Op]] = {
             "while",
             control.while_,
             _required("condition", "body"),
-            notes=("trip_count",),
+            notes=("trip_count", "lanes", "tasks"),
             traits=Trait.CONTROL_FLOW,
         ),
         Op(

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import ArrayType, TupleType
+from slicewise.loops.across_lanes import across_lanes
 from slicewise.loops.expressions import Expressions
 from slicewise.loops.nests import nests_of
 from slicewise.loops.scalars import StraightLine, straight_line
@@ -91,26 +92,29 @@ def build_loops(module: Module, target: Target) -> LoopProgram:
     program: LoopProgram = {}
     known: dict[Hashable, Kernel] = {}
 
-    def visit(computation: Computation, in_a_loop: bool) -> None:
+    def visit(computation: Computation, in_a_loop: bool, lanes: int) -> None:
         for op in computation.instructions:
             if op.opcode in CONTROL_FLOW:
                 for callee in op.called:
-                    visit(callee, in_a_loop or op.opcode == "while")
+                    visit(callee, in_a_loop or op.opcode == "while", op.attrs.get("lanes", lanes))
             elif launched := _launched(op):
                 kind, inside = launched
-                key = kind, form_of(inside), in_a_loop
+                key = kind, form_of(inside), in_a_loop, lanes
                 if (first := known.get(key)) is None:
-                    program[op] = known[key] = _kernel(kind, inside, in_a_loop, target)
+                    program[op] = known[key] = _kernel(kind, inside, in_a_loop, lanes, target)
                 else:
                     program[op] = replace(first, computation=inside)
 
-    visit(module.entry, False)
+    visit(module.entry, False, 1)
     return program
 
 
-def _kernel(kind: KernelKind, computation: Computation, in_a_loop: bool, target: Target) -> Kernel:
+def _kernel(
+    kind: KernelKind, computation: Computation, in_a_loop: bool, lanes: int, target: Target
+) -> Kernel:
     if kind is KernelKind.REGISTERS:
-        line, count = straight_line(computation, target), len(computation.parameters)
+        line = across_lanes(computation, lanes) if lanes > 1 else straight_line(computation, target)
+        count = len(computation.parameters)
         updates = [(p.target, p.buffer - count) for p in line.patches if p.target is not None]
         return Kernel(kind, computation, in_a_loop, updates, line)
     updates = [

@@ -29,6 +29,8 @@ def print_loops(program: LoopProgram) -> str:
 
 
 def print_kernel(kernel: Kernel, name: str) -> str:
+    if kernel.line is not None and kernel.line.lane is not None:
+        return f"# {name!a}: Straight-line code for {kernel.line.lane.extent} members in lanes.\n"
     if kernel.kind is not KernelKind.LOOPS:
         return f"# {name!a}: {_WITHOUT_LOOPS[kernel.kind]}\n"
     given, made = kernel.computation.parameters, outputs(kernel.computation)

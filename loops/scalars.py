@@ -16,7 +16,7 @@ import numpy as np
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ElementType
-from slicewise.loops.affine import ZERO, Affine, Index, fixed
+from slicewise.loops.affine import ZERO, Affine, Index, Variable, fixed
 from slicewise.loops.elements import Elements, apply_function, attributes_of, offset_of
 from slicewise.loops.expressions import Expr, Expressions
 from slicewise.loops.routes import routes_of
@@ -48,6 +48,7 @@ class StraightLine:
     patches: list[Patch]
     # The expressions that each step made, in its shape, with None for those made before it.
     steps: list[Array]
+    lane: Variable | None = None  # In a tile of an ensemble, it runs over the members.
 
 
 def straight_line(kernel: Computation, target: Target) -> StraightLine:
@@ -66,7 +67,7 @@ def straight_line(kernel: Computation, target: Target) -> StraightLine:
         if result in patches:
             found.append(Patch(number, *patches[result], result.operands[0].attrs["number"]))
         else:
-            offsets = _offsets(result.shape, result.array.strides)
+            offsets = offsets_in(result.shape, result.array.strides)
             found.append(Patch(number, ZERO, offsets, scalars.array(result)))
     return StraightLine(scalars.build, found, scalars.steps)
 
@@ -77,11 +78,11 @@ def packed_bytes(target: Target) -> int:
 
 
 @cache
-def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+def offsets_in(shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
     return np.tensordot(np.array(strides, np.int64), np.indices(shape), 1)
 
 
-def _array_of(values: Sequence[Any], shape: Sequence[int]) -> Array:
+def array_of(values: Sequence[Any], shape: Sequence[int]) -> Array:
     return np.fromiter(values, object, len(values)).reshape(shape)
 
 
@@ -104,7 +105,7 @@ class _Scalars:
 
     def array(self, op: Instruction) -> Array:
         if op not in self.arrays:
-            self.arrays[op] = self._taken(op, _offsets(op.shape, op.array.strides))
+            self.arrays[op] = self._taken(op, offsets_in(op.shape, op.array.strides))
         return self.arrays[op]
 
     def _taken(self, source: Instruction, offsets: Array, start: Affine = ZERO) -> Array:
@@ -117,12 +118,12 @@ class _Scalars:
         loads = [
             self.build.load(element, number, start.shifted(k)) for k in offsets.ravel().tolist()
         ]
-        return _array_of(loads, offsets.shape)
+        return array_of(loads, offsets.shape)
 
     def update(self, op: Instruction) -> tuple[Affine, Array, Array]:
         block = op.operands[1]
         start = self.elements.block_offset(op, (ZERO,) * len(op.shape))
-        return start, _offsets(block.shape, op.array.strides), self.array(block)
+        return start, offsets_in(block.shape, op.array.strides), self.array(block)
 
     def compute(self, op: Instruction) -> Any:
         if op.opcode in ELEMENTWISE:
@@ -134,11 +135,11 @@ class _Scalars:
             return self.arrays[op.operands[0]][op.attrs["index"]]
         if op.opcode == "constant":
             literal, element = op.attrs["literal"], op.array.element
-            return _array_of([self.build.constant(element, x) for x in literal.flat], op.shape)
+            return array_of([self.build.constant(element, x) for x in literal.flat], op.shape)
         if op.opcode == "dynamic-slice" and op.operands[0].opcode == "parameter":
             start = self.elements.block_offset(op, (ZERO,) * len(op.shape))
             return self._taken(
-                op.operands[0], _offsets(op.shape, op.operands[0].array.strides), start
+                op.operands[0], offsets_in(op.shape, op.operands[0].array.strides), start
             )
         if (routes := routes_of(op)) is not None:
             found = np.empty(op.array.size, object)
@@ -150,7 +151,7 @@ class _Scalars:
         values = [self.elements.at(op, point) for point in points]
         if op.opcode == "gather":
             self._clamp_together(values, mark)
-        return _array_of(values, op.shape)
+        return array_of(values, op.shape)
 
     def _clamp_together(self, loads: Sequence[Expr], mark: int) -> None:
         """Make steps of the clamps of the loads' indices, so that they can be packed too."""
@@ -159,7 +160,7 @@ class _Scalars:
         for opcode in ("minimum", "maximum", "convert"):
             layer = [x for x in dict.fromkeys(layer) if x.op == opcode and x.serial > mark]
             if len(layer) > 1:
-                self.steps.insert(first, _array_of(layer, [len(layer)]))
+                self.steps.insert(first, array_of(layer, [len(layer)]))
             layer = [each.args[0] for each in layer]
 
     def map(
@@ -170,8 +171,8 @@ class _Scalars:
         values = [make(opcode, element, args, attrs) for args in zip(*columns, strict=True)]
         if len(values) > 1:
             new = [value if value.serial > mark else None for value in values]
-            self.steps.append(_array_of(new, operands[0].shape))
-        return _array_of(values, operands[0].shape)
+            self.steps.append(array_of(new, operands[0].shape))
+        return array_of(values, operands[0].shape)
 
     def fold(self, opcode: str, initial: Expr, factors: Sequence[Array]) -> Array:
         """Combine along the last axis, in an order that vectorizes. Two factors are multiplied."""
@@ -216,7 +217,7 @@ class _Scalars:
         if opcode := simple_combiner(reducer):
             terms = rows[0].ravel().tolist()
             if opcode == "add" and all(term.op == "multiply" for term in terms):
-                rows = [_array_of([t.args[k] for t in terms], rows[0].shape) for k in range(2)]
+                rows = [array_of([t.args[k] for t in terms], rows[0].shape) for k in range(2)]
             return self.fold(opcode, initial[0], rows)
         results = []
         for point in np.ndindex(*shape):
@@ -224,7 +225,7 @@ class _Scalars:
             for values in zip(*(row[point] for row in rows), strict=True):
                 totals = apply_function(self.build, reducer, [*totals, *values])
             results.append(totals)
-        arrays = [_array_of([totals[k] for totals in results], shape) for k in range(count)]
+        arrays = [array_of([totals[k] for totals in results], shape) for k in range(count)]
         return arrays if count > 1 else arrays[0]
 
     def dot(self, op: Instruction) -> Array:

@@ -21,6 +21,7 @@ def align_matrices(module: Module, names: Names, target: Target) -> Module:
         trips = loop.attrs.get("trip_count")
         if (
             loop.opcode == "while"
+            and "lanes" not in loop.attrs
             and isinstance(trips, int)
             and trips >= tuning().aligned_from_trips
         ):

@@ -7,6 +7,8 @@ from enum import StrEnum
 
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.hlo.types import PRED, ArrayType
+from slicewise.passes.flat import result_arrays, simple_combiner
 from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
@@ -93,6 +95,24 @@ def iteration_space(op: Instruction) -> tuple[int, ...]:
     if op.opcode in ("dynamic-update-slice", "scatter"):
         return op.operands[1 if op.opcode == "dynamic-update-slice" else -1].shape
     return op.shape
+
+
+def has_lanes(value: Instruction, lanes: int) -> bool:
+    """Whether, in a tile of so many members, its last axis is computed as one vector."""
+    array = result_arrays(value)[0]
+    return lanes > 1 and array.shape[-1:] == (lanes,) and array.element.kind != "complex"
+
+
+def lane_size(value: Instruction, lanes: int) -> int:
+    """How many scalars or vectors the (first) result is."""
+    return result_arrays(value)[0].size // (lanes if has_lanes(value, lanes) else 1)
+
+
+def is_vote(op: Instruction, lanes: int) -> bool:
+    """Whether it says if any lane is true."""
+    if op.opcode != "reduce" or op.type != ArrayType(PRED) or op.operands[0].shape != (lanes,):
+        return False
+    return simple_combiner(op.attrs["to_apply"]) == "or"
 
 
 def updates_memory(op: Instruction) -> bool:

@@ -6,7 +6,7 @@ when the body is closed, so a rewrite never has to thread a value through a tupl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,6 +141,7 @@ class Graph:
         condition: Callable[[Values], Instruction],
         body: Callable[[Values], Values],
         trips: int | None = None,
+        notes: Mapping[str, int] | None = None,
     ) -> list[Instruction]:
         source, types = self.source, [value.type for value in initial]
         test = self._region(types, lambda *state: [condition(state)], repeats=True)
@@ -152,8 +153,7 @@ class Graph:
         attrs = {"condition": test_computation, "body": self._close(step, "body", captured)}
         state = self._tuple([*initial, *captured])
         loop = self._control_flow("while", [state], state.type, attrs, [test, step])
-        if trips is not None:
-            loop.attrs["trip_count"] = trips
+        loop.attrs |= ({} if trips is None else {"trip_count": trips}) | dict(notes or {})
         return self.elements(loop)[: len(initial)]
 
     def branch(self, selector: Instruction, arms: Sequence[Callable[[], Values]]) -> Values:

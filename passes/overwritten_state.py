@@ -32,15 +32,7 @@ def overwritten_slots(
     if not candidates:
         return []
     users, tested = body.users(), condition.users()
-    rows: dict[Instruction, np.ndarray | None] = {}
-    for slot, (before, after) in enumerate(zip(inputs(body), outputs(body), strict=True)):
-        start, step = initial(slot), None
-        if start is not None and not before.shape:
-            step = step_of(before, after)
-        if step is not None:
-            first, stride = (np.asarray(n % 2**64, np.uint64) for n in (start or 0, step))
-            counts = first + stride * np.arange(trips, dtype=np.uint64)
-            rows[before] = counts.astype(before.array.element.dtype)
+    rows = counters_of(loop, trips, initial)
     covers: dict[tuple[Instruction, int], bool] = {}
     found = []
     for slot, before, after in candidates:
@@ -49,7 +41,7 @@ def overwritten_slots(
             continue
         row, height = after.operands[2], after.shape[0]
         if (row, height) not in covers:
-            written = _on_every_trip(row, rows, trips, tuning().deepest_index)
+            written = on_every_trip(row, rows, trips, tuning().deepest_index)
             covers[row, height] = written is not None and bool(
                 np.isin(np.arange(height), written).all()
             )
@@ -58,7 +50,24 @@ def overwritten_slots(
     return found
 
 
-def _on_every_trip(
+def counters_of(
+    loop: Instruction, trips: int, initial: Callable[[int], int | None]
+) -> dict[Instruction, np.ndarray | None]:
+    """The body's inputs that count in even steps, with their values on every trip."""
+    body = loop.attrs["body"]
+    found: dict[Instruction, np.ndarray | None] = {}
+    for slot, (before, after) in enumerate(zip(inputs(body), outputs(body), strict=True)):
+        start, step = initial(slot), None
+        if start is not None and not before.shape:
+            step = step_of(before, after)
+        if step is not None:
+            first, stride = (np.asarray(n % 2**64, np.uint64) for n in (start or 0, step))
+            counts = first + stride * np.arange(trips, dtype=np.uint64)
+            found[before] = counts.astype(before.array.element.dtype)
+    return found
+
+
+def on_every_trip(
     scalar: Instruction, known: dict[Instruction, np.ndarray | None], trips: int, depth: int
 ) -> np.ndarray | None:
     if scalar not in known:
@@ -66,7 +75,7 @@ def _on_every_trip(
         if scalar.opcode == "constant":
             known[scalar] = np.full(trips, scalar.attrs["literal"])
         elif scalar.opcode in ELEMENTWISE and scalar.array.element.kind != "float" and depth:
-            operands = [_on_every_trip(each, known, trips, depth - 1) for each in scalar.operands]
+            operands = [on_every_trip(each, known, trips, depth - 1) for each in scalar.operands]
             if all(each is not None for each in operands):
                 type_ = ArrayType(scalar.array.element, (trips,))
                 lifted = Instruction(

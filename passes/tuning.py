@@ -55,6 +55,25 @@ class Tuning:
     aligned_from_bytes: int = 1 << 11  # A matrix that a loop multiplies by gets an aligned copy,
     aligned_from_trips: int = 64  # which so many trips repay.
 
+    # Running ensembles in tiles.
+    fewest_members: int = 8  # A shorter axis is not worth tiles,
+    inner_members: int = 32  # and inside another batch it takes so many to fill the lanes alone.
+    tiled_from_work: int = 4_000  # In the whole ensemble.
+    whole_state_bytes: int = 1 << 14  # Of a batch that may as well stay whole on one thread.
+    axes_tried: int = 24  # Of the arrays in a loop's state.
+    assumed_trips: int = 32  # Of a loop whose trips depend on data.
+    neighbours_share: int = 2  # The ops around a loop that join it may have so many times its work.
+    routine_cost: int = 8  # For each element that a routine or a scatter takes.
+    long_row: int = 32  # Elements of one member that fill vectors without other members.
+    work_per_moved_element: int = 12  # That repays taking such rows out of the batch,
+    streaming_advantage: int = 6  # or so many times more if the batch's own vectors are full.
+    lane_elements: int = 128  # In a member's largest array, if members are to lie in lanes.
+    interleaved_vectors: int = 4  # In one tile, as long as
+    fewest_tiles: int = 8  # there are so many tiles to share.
+    tile_chunks: int = 256  # How often threads come for more tiles, at most.
+    selected_options: int = 8  # Up to here, a lane's own index picks among vectors, not memory.
+    selected_updates: int = 64  # Elements times updates of a scatter that becomes selects.
+
     # Fusing. LLVM's time grows faster than the size of a basic block or of a loop's body.
     register_elements: int = 128  # No larger array is taken apart into its elements.
     selected_elements: int = 4  # Up to here, an index from data picks among registers, not memory.

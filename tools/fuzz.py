@@ -24,7 +24,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from support.programs import flatten, generate
+from support.programs import flatten, generate, generate_ensemble
 from support.reducer import reduce_program
 from support.schedules import VECTOR_BYTES, compiled, random_scheduler
 from support.stages import checked_stages
@@ -206,7 +206,9 @@ class Campaign:
             worker.stop()
 
     def _try_seed(self, worker, seed):
-        program = generate(seed, portable=self.options.against == "jax")
+        portable = self.options.against == "jax"
+        is_batch = not portable and random.Random(f"kind {seed}").random() < self.options.ensembles
+        program = generate_ensemble(seed) if is_batch else generate(seed, portable)
         failed = worker.run(program, configurations_for(program, seed, self.options))
         kind = failed[1].kind if failed else "passed"
         with self.lock:
@@ -260,6 +262,7 @@ def parse_options(argv):
     add("--rotate", action="store_true", help="one configuration for each program, in turn")
     add("--checked", action="store_true", help="compile with checked=True")
     add("--random-schedules", type=float, default=0.5, metavar="SHARE", help="of the programs")
+    add("--ensembles", type=float, default=0.15, metavar="SHARE", help="batches of loops")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each configuration")
     add("--reduce", type=int, default=3, metavar="N", help="reduce the first N failures")
     add("--save", type=Path, metavar="FOLDER", help="write reduced programs and their inputs here")

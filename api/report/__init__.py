@@ -95,7 +95,7 @@ def report_on(
         memory=memory,
         reasons=find_reasons(
             module,
-            lowered.fused,
+            lowered,
             steps,
             numbers,
             labels,

@@ -1,4 +1,4 @@
-// The four tables of reasons.
+// The five tables of reasons.
 function opLink(name) {
   const step = places.get(name)?.step ?? null;
   return step === null ? name : link(name, () => showStep(step));
@@ -33,6 +33,13 @@ const REASONS = [
       `${pair.type}, ${sizeText(pair.bytes)}`,
       withLinks(pair.reason),
     ],
+  },
+  {
+    title: "Which loops run in tiles of independent members",
+    items: facts.reasons.loops,
+    empty: "The program has no loops.",
+    headings: ["Loop", "In tiles", "Reason"],
+    cells: (each) => [located(opLink(each.loop), each.source), each.is_tiled ? "yes" : "no", withLinks(each.reason)],
   },
   {
     title: "Which effect orders two ops",

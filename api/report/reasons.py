@@ -11,11 +11,13 @@ from slicewise.analysis.side_effects import SideEffects
 from slicewise.buffers.program import base_of, is_small, moves_of
 from slicewise.hlo.ir import Instruction, Module
 from slicewise.hlo.types import TokenType, leaves
+from slicewise.passes.ensembles import Verdict
 from slicewise.passes.flat import result_arrays
 from slicewise.passes.fusion import Fused
 from slicewise.passes.known_values import label
 from slicewise.passes.specialize import ArgumentConstraints
 from slicewise.passes.tuning import tuning
+from slicewise.pipeline import Lowered
 from slicewise.report.labels import Labels
 from slicewise.report.places import Place, find_places
 from slicewise.report.steps import Step
@@ -74,6 +76,14 @@ class Order:
 
 
 @dataclass
+class Tiling:
+    loop: str
+    source: str
+    is_tiled: bool
+    reason: str
+
+
+@dataclass
 class Specialization:
     argument: str
     type: str
@@ -86,24 +96,30 @@ class Reasons:
     copies: list[Copy]
     unfused: list[Unfused]
     orders: list[Order]
+    loops: list[Tiling]
     arguments: list[Specialization]
     places: dict[str, Place]  # Of the names in the others.
 
 
 def find_reasons(
     module: Module,
-    fused: Fused,
+    lowered: Lowered,
     steps: Sequence[Step],
     numbers: Mapping[Instruction, int],
     labels: Labels,
     arguments: list[Specialization],
 ) -> Reasons:
     places = find_places(module, steps, numbers, labels)
-    copies, unfused = _copies(numbers, steps, labels), _unfused(fused, steps, places, labels)
-    orders = _orders(module)
-    texts = (str(text) for each in (*copies, *unfused, *orders) for text in vars(each).values())
+    copies, unfused = (
+        _copies(numbers, steps, labels),
+        _unfused(lowered.fused, steps, places, labels),
+    )
+    orders, loops = _orders(module), [_tiling(each, labels) for each in lowered.verdicts]
+    texts = (
+        str(text) for each in (*copies, *unfused, *orders, *loops) for text in vars(each).values()
+    )
     named = {name: places[name] for text in texts for name in _NAME.findall(text) if name in places}
-    return Reasons(copies, unfused, orders, arguments, named)
+    return Reasons(copies, unfused, orders, loops, arguments, named)
 
 
 def _plain(reason: str, labels: Labels) -> str:
@@ -179,6 +195,23 @@ def _needed(user: Instruction | None, kernel: Instruction | None) -> str | None:
     """The name of a result of the kernel that the user takes."""
     operands = user.operands if user else ()
     return next((each.name for each in operands if each.operands[:1] == (kernel,)), None)
+
+
+def _tiling(verdict: Verdict, labels: Labels) -> Tiling:
+    loop, obstacle, reason = verdict
+    if obstacle is loop:
+        reason = f"it {reason}"
+    elif obstacle is not None:
+        source = labels.source(labels.sources.stack(obstacle))
+        reason = (
+            f"{labels.name(obstacle.name)} ({obstacle.opcode}{source and f' at {source}'}) {reason}"
+        )
+    # The name has lost its number, as the loop itself may be gone.
+    name, source = (
+        labels.name(loop.name).partition("#")[0],
+        labels.source(labels.sources.stack(loop)),
+    )
+    return Tiling(name, source, obstacle is None, reason)
 
 
 def _orders(module: Module) -> list[Order]:

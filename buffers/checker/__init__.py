@@ -8,6 +8,7 @@ contents     Which bytes hold which values.
 counts       Whether a loop makes the trips that it is said to.
 layout       The blocks of memory, and which of them a caller may let overlap.
 overlap      Whether a kernel may write over what it reads.
+sharing      Whether threads may share the trips of a loop.
 accesses     Reads the emitted IR, and traces each access to the memory that it goes to.
 annotations  Applies LLVM's rules to the metadata of those accesses.
 """

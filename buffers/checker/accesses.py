@@ -14,7 +14,7 @@ _NAME = r'[%@](?:"[^"]*"|[\w.]+)'
 _FUNCTION = re.compile(rf"^define [^@]*({_NAME})\((.*)\)[^\n]*\n\{{\n((?s:.*?))^\}}", re.MULTILINE)
 _POINTER_OPS = r"alloca|getelementptr|phi +ptr|select +i1 \S+ ptr|load ptr|ptrtoint|inttoptr"
 _DEFINITION = re.compile(rf"^  ({_NAME}) = ({_POINTER_OPS}) ?(.*)", re.MULTILINE)
-_GEP = re.compile(rf"(?:inbounds )?(.+), ptr ({_NAME}), i\d+ (\S+)$")
+_GEP = re.compile(rf"(?:inbounds )?(.+), ptr ({_NAME}), (?:i\d+|<\d+ x i\d+>) (.+)$")
 _LOAD = re.compile(rf"  \S+ = load (.+?), ptr ({_NAME})")
 _STORE = re.compile(rf"  store (<\d+ x \w+>|\w+) (.+), ptr ({_NAME})")
 _CALL = re.compile(rf"  (?:\S+ = )?(?:\w+ )?call [^@]*({_NAME})\((.*)\)")
@@ -78,6 +78,8 @@ class _Reader:
         self.call, self.body = call, body
         self.calls: list[_Call] = []
         self.stored = dict(call.stored)
+        # A thread's copies of a part of the arena. The call that is given the part stands for all.
+        self.copies: set[str] = set()
         self.targets = dict(zip(re.findall(_NAME, parameters), call.arguments, strict=False))
         self._trace()
 
@@ -112,7 +114,7 @@ class _Reader:
             if (match := _GEP.match(rest)) is None:
                 raise CheckError(f"{self.call.function}: cannot trace getelementptr {rest}")
             element, base, index = match.groups()
-            if index.startswith("%"):
+            if not index.lstrip("-").isdigit():
                 return frozenset(t._replace(is_exact=False) for t in self._of(base))
             step = int(index) * _size_of(element)
             return frozenset(
@@ -144,7 +146,7 @@ class _Reader:
                     op = ast.literal_eval(line.removeprefix("  ; op "))
                 elif "label %" in line:
                     pending += [(each, op) for each in re.findall(r'label %"([^"]*)"', line)]
-                elif " load " in line or " store " in line or " ptr " in line or "(ptr" in line:
+                elif " load " in line or " store " in line or " ptr" in line or "(ptr" in line:
                     yield op, line
 
     def accesses(self) -> Iterator[Access]:
@@ -161,7 +163,7 @@ class _Reader:
                 raise CheckError(f"{op}: cannot trace {line.strip()}")
 
     def _called(self, op: str, line: str, function: str, arguments: str) -> Iterator[Access]:
-        names = re.findall(rf"ptr ({_NAME})", arguments)
+        names = re.findall(rf"ptr>? ({_NAME})", arguments)
         pointers = [self._of(name) for name in names]
         if function.startswith(('@"llvm.mem', '@"llvm.masked')):
             length = re.search(r"i64 (\d+), i1 \w+$", arguments)
@@ -171,7 +173,9 @@ class _Reader:
                 yield Access(op, line, writes and position == 0, size, targets)
         elif function == '@"slicewise_parallel"':
             self.calls.append(_Call(names[1], pointers[2:], op, dict(self.stored)))
-        else:
+        elif function == '@"aligned_alloc"':
+            self.copies.add(line.split()[0])
+        elif self.copies.isdisjoint(names):
             self.calls.append(_Call(function, pointers, op, {}))
 
 

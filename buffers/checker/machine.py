@@ -43,6 +43,10 @@ class Trace:
     """What all runs of one plan have found."""
 
     used: dict[str, set[Pointer]] = field(default_factory=lambda: defaultdict(set))  # By op name.
+    # Where each operand of an op may be. For a loop, where each slot starts.
+    operands: dict[tuple[Instruction, int], set[Bytes]] = field(
+        default_factory=lambda: defaultdict(set)
+    )
     in_place: set[tuple[Computation, int, int, int]] = field(default_factory=set)
     host_blocks: dict[Result, MemoryBlock] = field(default_factory=dict)
     host_choices: int = 1  # The most cells that one host op could have returned.
@@ -139,6 +143,7 @@ class Machine:
         last_phase = loop.attrs.get("trip_count", 0) % period
         is_doubled = any(self.program.origins.get(x) is loop for x in op.attrs["body"].instructions)
         state.pointers[op] = self._pointers(state, passed(op))
+        self._note(op, state.pointers[op])
         heads: dict[Hashable, State] = {(0, state.key()): state}
         pending: dict[Hashable, int] = dict.fromkeys(heads, 0)
         exits = []
@@ -215,9 +220,14 @@ class Machine:
             )
         return tuple(found)
 
+    def _note(self, op: Instruction, pointers: Sequence[Pointer]) -> None:
+        for position, pointer in enumerate(pointers):
+            self.trace.operands[op, position].add(pointer.place)
+
     def _places(self, state: State, op: Instruction) -> list[Bytes]:
         pointers = self._pointers(state, op.operands)
         self.trace.used[op.name].update(pointers)
+        self._note(op, pointers)
         for reference, (place, _) in zip(op.operands, pointers, strict=True):
             assert isinstance(place.owner, MemoryBlock)
             if place.size and not 0 <= place.start <= place.end <= place.owner.size:

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from slicewise.emitter.math.functions import Formula, define, symbol
 from slicewise.emitter.math.terms import FLOAT, Term, any_lane, where
-from slicewise.emitter.values import BIT, INT32, POINTER, lanes_of
+from slicewise.emitter.values import BIT, INDEX, POINTER, lanes_of
 
 _VECTOR_BITS = (128, 256, 512)
 _BRANCH_WEIGHTS = [1, 100_000]
@@ -62,13 +62,13 @@ def _variant(scalar: ir.Function, lanes: int) -> ir.Function:
 def _each_lane(scalar: ir.Function, *parameters: Term) -> Term:
     *operands, mask = (parameter.value for parameter in parameters)
     builder = parameters[0].builder
-    all_needed = builder.zext(builder.bitcast(mask, ir.IntType(lanes_of(mask))), INT32)
+    all_needed = builder.zext(builder.bitcast(mask, ir.IntType(lanes_of(mask))), INDEX)
     entry = builder.block
     head, body, done = (builder.append_basic_block() for _ in range(3))
     builder.branch(head)
 
     builder.position_at_end(head)
-    needed, results = builder.phi(INT32), builder.phi(operands[0].type)
+    needed, results = builder.phi(INDEX), builder.phi(operands[0].type)
     needed.add_incoming(all_needed, entry)
     results.add_incoming(operands[0], entry)
     remaining = Term(builder, needed)

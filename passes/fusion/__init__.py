@@ -64,15 +64,17 @@ class _Fusion:
     predecessors: Predecessors
     refusals: list[Refusal] = field(default_factory=list)
 
-    def run(self, computation: Computation, in_a_loop: bool) -> Computation:
+    def run(self, computation: Computation, in_a_loop: bool, lanes: int = 1) -> Computation:
         callees = {
-            callee: self.run(callee, in_a_loop or op.opcode == "while")
+            callee: self.run(
+                callee, in_a_loop or op.opcode == "while", op.attrs.get("lanes", lanes)
+            )
             for op in computation.instructions
             if op.opcode in CONTROL_FLOW
             for callee in op.called
         }
         give_own_fills(computation, self.names)
-        devices = assign_devices(computation, in_a_loop)
+        devices = assign_devices(computation, in_a_loop, lanes)
         refused = {op for op in devices if not self._accepts(op)}
         storage = plan_storage(computation, devices, refused, self.target)
         arrangement = Arranger(computation, devices, storage, refused).arrange(self.predecessors)
@@ -80,7 +82,10 @@ class _Fusion:
         ordered, kinds = arrangement.computation, arrangement.kinds
         reasons = {op.name: reason for op, reason in storage.reasons.items()}
         user = _UsersWishes(arrangement, self.policies, {op.name for op in refused})
-        registers, producers = RegisterFusion(arrangement), ProducerFusion(arrangement, reasons)
+        registers, producers = (
+            RegisterFusion(arrangement, lanes),
+            ProducerFusion(arrangement, reasons),
+        )
         clustering = find_clusters(ordered, [user, registers, producers], kind=kinds.get)
         if sum(cluster.kind is KernelKind.LOOPS for cluster in clustering.clusters) > 1:
             nests = NestFusion(arrangement, reasons, clustering.clusters)

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from slicewise.hlo.effects import EFFECTFUL_OPCODES
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.passes.costs import KernelKind, arithmetic_cost, updates_memory
+from slicewise.passes.costs import (
+    KernelKind,
+    arithmetic_cost,
+    has_lanes,
+    is_vote,
+    lane_size,
+    updates_memory,
+)
 from slicewise.passes.flat import CONTROL_FLOW, result_arrays
 from slicewise.passes.tuning import tuning
 
@@ -12,7 +19,9 @@ _NOT_COMPUTED = {"parameter", "tuple", "view-ref", *CONTROL_FLOW, *EFFECTFUL_OPC
 _PICKS = ("slice", "dynamic-slice", "gather")
 
 
-def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instruction, KernelKind]:
+def assign_devices(
+    computation: Computation, in_a_loop: bool, lanes: int = 1
+) -> dict[Instruction, KernelKind]:
     """Small arrays go to registers, and "small" is as large as the budget allows."""
     devices: dict[Instruction, KernelKind] = {}
     demands: dict[Instruction, tuple[int, int]] = {}
@@ -20,7 +29,7 @@ def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instructio
         if op.opcode == "routine":
             devices[op] = KernelKind.LIBRARY if op.attrs["library"] else KernelKind.ROUTINE
         elif op.opcode not in _NOT_COMPUTED and op.opcode != "get-tuple-element":
-            demands[op] = register_demand(op)
+            demands[op] = register_demand(op, lanes)
     limit, budget = (
         tuning().register_elements,
         tuning().scalar_budget_in_a_loop if in_a_loop else tuning().scalar_budget_once,
@@ -41,23 +50,34 @@ def assign_devices(computation: Computation, in_a_loop: bool) -> dict[Instructio
     return devices
 
 
-def register_demand(op: Instruction) -> tuple[int, int]:
+def register_demand(op: Instruction, lanes: int = 1) -> tuple[int, int]:
     """The largest array that the op would hold in registers, and its scalar operations."""
-    if op.opcode == "scatter" or "packs" in op.attrs:
+    if op.opcode == "scatter" or "packs" in op.attrs or (lanes > 1 and _crosses_lanes(op, lanes)):
         return tuning().register_elements + 1, 0
     if updates_memory(op):
-        return op.operands[1].array.size, op.operands[1].array.size
+        return lane_size(op.operands[1], lanes), lane_size(op.operands[1], lanes)
     held = op.operands
     # Picking from a broadcast in a loop nest needs no memory for the broadcast.
     if op.opcode in _PICKS and held[0].opcode not in ("broadcast", "iota"):
         held = held[1:]
     made = result_arrays(op)[0]
-    count = made.size * (4 if made.element.kind == "complex" else 1)
-    size = max([count, *(operand.array.size for operand in held)])
+    count = lane_size(op, lanes) * (4 if made.element.kind == "complex" else 1)
+    size = max([count, *(lane_size(operand, lanes) for operand in held)])
     if op.opcode in ("dot", "reduce"):
         count *= arithmetic_cost(op) * len(result_arrays(op))
         return max(size, count // 4), count
     return size, count * min(arithmetic_cost(op), 4)
+
+
+def _crosses_lanes(op: Instruction, lanes: int) -> bool:
+    """Whether an op in a tile does anything but keep each member in its lane."""
+    stored = op.operands[1] if updates_memory(op) else op
+    if op.opcode == "transpose" and has_lanes(op, lanes):
+        return op.attrs["dimensions"][-1] != len(op.shape) - 1
+    if has_lanes(stored, lanes) or is_vote(op, lanes):
+        return False
+    is_large = result_arrays(stored)[0].size >= 2 * lanes
+    return is_large or any(has_lanes(each, lanes) for each in op.operands)
 
 
 def reads_from_memory(op: Instruction, position: int) -> bool:

@@ -30,8 +30,8 @@ class _Line:
 class RegisterFusion(Policy):
     """Joins ops on small arrays into straight-line code, if they use each other or one value."""
 
-    def __init__(self, arrangement: Arrangement) -> None:
-        self.arrangement = arrangement
+    def __init__(self, arrangement: Arrangement, lanes: int) -> None:
+        self.arrangement, self.lanes = arrangement, lanes
         ops = [op for op, kind in arrangement.kinds.items() if kind is KernelKind.REGISTERS]
         self.operands = {operand for op in ops for operand in op.operands}
         self.lines: dict[Cluster, _Line] = {}
@@ -66,7 +66,7 @@ class RegisterFusion(Policy):
         if cluster not in self.lines:  # It has not merged yet.
             op = cluster.last
             is_free = op.opcode == "get-tuple-element" or op in self.arrangement.duplicates
-            operations = 0 if is_free else register_demand(op)[1]
+            operations = 0 if is_free else register_demand(op, self.lanes)[1]
             self.lines[cluster] = _Line(operations, set(addressed_operands(op)))
         return self.lines[cluster]
 

@@ -33,6 +33,7 @@ class Replay:
         self.graph = graph or SimplifyingGraph(names)
         self.liveness = Liveness(module)
         self.inside_scalar_function = False
+        self.lanes = 1  # Of the tile that is being replayed, where one member's size counts.
         self.scalar_functions: dict[Hashable, Computation] = {}
 
     def run(self) -> Module:
@@ -118,6 +119,12 @@ class Replay:
 
         state: Values = [value for k in changing if (value := given[k])]
         trips = trip_count(op, initial)
+        if "lanes" in op.attrs:
+            notes = {key: each for key, each in op.attrs.items() if key in ("lanes", "tasks")}
+            around, self.lanes = self.lanes, op.attrs["lanes"]
+            state = self.graph.loop(state, test, step, trips, notes)
+            self.lanes = around
+            return with_state(state)
         if trips is not None and self._is_worth_unrolling(op, trips):
             for _ in range(trips):
                 state = step(state)
@@ -139,7 +146,9 @@ class Replay:
             return trips * len(work) <= 100 * tuning().unrolled_loop_ops
         if not self.graph.is_in_a_loop:
             return False  # Code that runs once does not repay the time to compile it.
-        if not self.unroll or any(op.opcode in CONTROL_FLOW or not _is_small(op) for op in work):
+        if not self.unroll or any(
+            op.opcode in CONTROL_FLOW or not self._is_small(op) for op in work
+        ):
             return False
         return (
             trips * sum(op.opcode not in ("constant", "reshape") for op in work)
@@ -171,7 +180,9 @@ class Replay:
             each for arm in op.called for each in arm.instructions if each.opcode not in STRUCTURE
         ]
         plain = ("constant", "broadcast", "reshape", "slice", "concatenate")
-        if not all(_is_small(w) and (w.opcode in ELEMENTWISE or w.opcode in plain) for w in work):
+        if not all(
+            self._is_small(w) and (w.opcode in ELEMENTWISE or w.opcode in plain) for w in work
+        ):
             return False
         return (
             sum(arithmetic_cost(each) * each.array.size for each in work)
@@ -192,6 +203,6 @@ class Replay:
             ]
         return results
 
-
-def _is_small(op: Instruction) -> bool:
-    return all(array.size <= tuning().unrolled_loop_elements for array in result_arrays(op))
+    def _is_small(self, op: Instruction) -> bool:
+        most = tuning().unrolled_loop_elements
+        return all(array.size <= most * self.lanes for array in result_arrays(op))

@@ -13,14 +13,30 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from support.comparison import assert_same, flatten
-from support.generator import arithmetic, control, inexact, long_sums, movement, reductions
+from support.generator import (
+    arithmetic,
+    control,
+    ensembles,
+    inexact,
+    long_sums,
+    movement,
+    reductions,
+)
 from support.generator.choices import Choices
 from support.generator.scope import Draft, Scope
 from support.sums import assert_accurate
 
 from slicewise.hlo.parser import parse
 
-__all__ = ["GeneratedProgram", "assert_same", "build", "flatten", "generate", "programs"]
+__all__ = [
+    "GeneratedProgram",
+    "assert_same",
+    "build",
+    "flatten",
+    "generate",
+    "generate_ensemble",
+    "programs",
+]
 
 _MOVES = movement.MOVES | arithmetic.MOVES | reductions.MOVES | control.MOVES
 
@@ -53,6 +69,14 @@ class GeneratedProgram:
 def generate(seed, portable=False):
     """A portable program keeps to what XLA in JAX 0.10 accepts, and where it has one answer."""
     return build(random.Random(seed), portable)
+
+
+def generate_ensemble(seed):
+    """A batch of loops. In some, one op mixes the members."""
+    text, args, results = ensembles.ensemble(Choices(random.Random(seed)))
+    for array in args:
+        array.flags.writeable = False
+    return GeneratedProgram(text, args, range(results))
 
 
 def programs(portable=False):

@@ -96,6 +96,7 @@ def _statements(body):
 
 
 _CHECKS = dict.fromkeys(_REWRITES, assert_round_trip) | {
+    "tile_ensembles": lambda tiled: assert_round_trip(tiled[0]),
     "fuse": lambda fused: assert_round_trip(fused.module),
     "build_loops": assert_loops_round_trip,
     "schedule_loops": assert_loops_round_trip,

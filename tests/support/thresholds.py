@@ -55,7 +55,14 @@ _CRAMPED = {
     "scratch_bytes": 256,
     "row_vectors": 0,
 }
-SETTINGS = {"usual": {}, "eager": _EAGER, "cramped": _CRAMPED}
+_TILED = {"fewest_members": 2, "inner_members": 4, "work_per_moved_element": 0}
+_TILED |= {"tiled_from_work": 0, "whole_state_bytes": 0}
+SETTINGS = {
+    "usual": {},
+    "eager": _EAGER | _TILED | {"lane_elements": 12},
+    "cramped": _CRAMPED | _TILED | {"selected_options": 0, "selected_updates": 0},
+    "tiled": _TILED | {"parallel_work_once": 1, "fewest_tiles": 1, "tile_chunks": 3},
+}
 
 
 def thresholds(setting):
