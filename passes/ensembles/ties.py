@@ -151,7 +151,8 @@ def _routine(op: Instruction) -> list[Tie]:
     """These work row by row, along the first axis. Their further results are scratch."""
     count = len(op.operands)
     results = {"cholesky": 2, "lu": 3, "triangular-solve": 1, "topk": 2, "running-sum": 1}
-    results |= {"sort": count, "scan": len(result_arrays(op))}
+    results |= {"sort": count, "vector-sort": 1, "vector-order": 1}
+    results |= {"scan": len(result_arrays(op))}
     if op.attrs["name"] not in results:
         return []
     arrays = [port for port, operand in enumerate(op.operands) if operand.shape]

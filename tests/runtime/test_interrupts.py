@@ -96,6 +96,20 @@ def test_a_kernel_that_would_take_minutes_stops_and_nothing_after_it_runs(thread
     assert done == 7
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_ensemble_stops_though_one_member_never_finishes(threads):
+    b = slicewise.Builder()
+    start = b.parameter("x", "f32[100000]")
+    module = b.build(
+        b.while_loop(lambda x: (x > 1).any(), lambda x: b.where(x > 1, x / 2, x), start)
+    )
+    exe, x = slicewise.compile(module, threads=threads), np.full(100_000, 8, np.float32)
+    assert exe.assignment.private
+    with stopped_by_a_signal():
+        exe(np.where(np.arange(len(x)) == 70_000, np.inf, x).astype(np.float32))
+    assert (exe(x) == 1).all()
+
+
 ROUTINES = {
     "merge sort": lambda jax, x: jax.numpy.lexsort((x, -x)),
     "sorts": lambda jax, x: jax.numpy.sort(x.reshape(-1, 30)),

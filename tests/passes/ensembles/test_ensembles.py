@@ -1,12 +1,16 @@
 """Batches of independent loops run in tiles, and loops that only look like them keep their meaning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from support.exported import run_exported
 from support.thresholds import thresholds
 
 import slicewise
+from slicewise import CheckError
 from slicewise.passes.tuning import tuned
-from slicewise.verification import check_plan
+from slicewise.verification import check_lowered, check_plan
 
 jax = pytest.importorskip("jax")
 jnp, lax = jax.numpy, jax.lax
@@ -84,6 +88,14 @@ INDEPENDENT = {
     "small solves": (jax.vmap(filtered, (0, None)), data(19, 5, 2), data(2, 2)),
     "solves by a routine": (jax.vmap(filtered, (0, None)), data(19, 3, 6), data(6, 6) / 4),
     "random indices": (jax.vmap(walk, (0, None)), data(21, 5), data(30)),
+    "sorts": (
+        jax.vmap(
+            lambda x: lax.fori_loop(
+                0, 3, lambda _, x: jnp.sort(x * x[::-1]) + jnp.argsort(x) / 20, x
+            )
+        ),
+        data(19, 20),
+    ),
     "the last axis": (jax.vmap(pendulum, 1, 1), data(2, 50)),
     "a gradient": (jax.vmap(jax.grad(lambda y: pendulum(y)[0])), data(33, 2)),
     "a loop in an arm of a map": (lambda x: lax.map(searched, x), data(41)),
@@ -135,7 +147,7 @@ def halved(x):
 
 MIXING = {
     "a mean": ("reduce", repeated(lambda x: x - x.mean() / 2)),
-    "a neighbour": ("slice", repeated(lambda x: x + jnp.concatenate([x[1:], x[:1]]) / 2)),
+    "a neighbour": ("concatenate", repeated(lambda x: x + jnp.concatenate([x[1:], x[:1]]) / 2)),
     "a shared histogram": ("scatter", repeated(lambda x: x.at[(3 * x).astype(int)].add(0.001))),
     "a vote": ("reduce", repeated(lambda x: jnp.where((x > 0.95).any(), x / 2, x + 0.3))),
     "a counter read afterwards": ("reduce", ragged(halved, lambda x, count: x + count)),
@@ -148,11 +160,66 @@ def test_a_loop_that_only_looks_independent_keeps_its_meaning(name):
     opcode, function = MIXING[name]
     executable = compiled(function, np.sort(data(100)))
     assert not tile_loops(executable)
-    assert obstacles(executable) == [opcode] or name == "a neighbour"
+    assert obstacles(executable) == [opcode]
 
 
 def test_a_counter_that_nothing_reads_is_no_obstacle():
     assert tile_loops(compiled(ragged(halved, lambda x, _: x), np.sort(data(100))))
+
+
+def first_steps(next_flags):
+    """All members take another step as long as any of them has its flag."""
+
+    def step(_, state):
+        x, flags = state
+        return jnp.where(flags.any(), x + 0.125, x / 2), next_flags(x, flags)
+
+    return lambda x: lax.fori_loop(0, 12, step, (x, x < 0.5))[0]
+
+
+def test_tiles_take_over_when_a_flag_has_died_out():
+    x = np.sort(data(100))
+    assert tile_loops(compiled(first_steps(lambda x, flags: flags & (x < 0.5)), x))
+    assert obstacles(compiled(first_steps(lambda x, _: x < 0.25), x)) == ["reduce"]
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_finished_member_may_write_back_only_what_it_read_there(shift):
+    def run(left, rows):
+        def store(row, at, is_running):
+            return row.at[at].set(
+                jnp.where(is_running, at.astype(row.dtype), row[at - 1 if shift else at])
+            )
+
+        def step(state):
+            left, rows = state
+            return jnp.where(left > 0, left - 1, left), jax.vmap(store)(rows, left, left > 0)
+
+        return lax.while_loop(lambda state: (state[0] > 0).any(), step, (left, rows))[1]
+
+    executable = compiled(run, np.arange(40, dtype=np.int32) // 5, data(40, 8))
+    assert obstacles(executable) == ["reduce"] * shift
+
+
+def test_an_exported_library_runs_its_tiles(tmp_path):
+    x = data(1009, 2)
+    executable = compiled(jax.vmap(pendulum), x)
+    with thresholds("tiled"):
+        (got,) = run_exported(executable.module, tmp_path / "model.o", [x])
+    np.testing.assert_allclose(got, executable(x), 1e-5, 1e-6)
+
+
+def test_the_checker_finds_tiles_that_would_race():
+    lowered = compiled(jax.vmap(jax.grad(lambda y: pendulum(y)[0])), data(300, 2)).lowered
+    plan = lowered.assignment
+    ((loop, part),) = plan.private.items()
+    plan.private[loop] = replace(part, size=part.size // 2)
+    with pytest.raises(CheckError, match="is not private to a thread"):
+        check_lowered(lowered, "exact")
+    plan.private[loop] = part
+    plan.program.origins[loop].attrs["tasks"] += 1  # The last tile overlaps the one before it.
+    with pytest.raises(CheckError, match="threads would race"):
+        check_lowered(lowered, "exact")
 
 
 def test_prints_stay_whole_and_in_order(capsys):
@@ -188,6 +255,6 @@ def test_the_report_says_what_became_of_each_loop():
     def function(x):
         return lax.fori_loop(0, 3, lambda _, x: jax.vmap(pendulum)(x) - x.mean(0), x)
 
-    text = str(compiled(function, data(40, 2)).explain())
+    text = str(compiled(function, data(40, 2)).explain(timing=False))
     assert "no; " in text and "combines all members" in text
     assert "yes; its 40 members run in tiles of" in text

@@ -7,6 +7,8 @@ one member on each trip. All numbers are small and whole, so every result has on
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 import slicewise
 from slicewise.hlo.types import BF16, C64, F32, F64, S32, S64, U8
 
@@ -39,7 +41,7 @@ class Writer(slicewise.Builder):
         self.is_mapped = choose.chance(35)
         self.batch = choose.one_of(SIZES[:-5] if self.is_mapped else SIZES)
         self.members = 1 if self.is_mapped else self.batch  # In the arrays at hand.
-        self.miss_due = choose.chance(30)
+        self.miss_due = choose.chance(40)
         self.depth, self.counters, self.pool = 0, [], []
         self.shared = self.given((5, 9))
 
@@ -136,8 +138,8 @@ class Writer(slicewise.Builder):
 
 def counted_loop(b):
     """At times with stacked outputs, or with a vote on a flag that dies out."""
-    models, trips, has_vote = b.state(), b.choose.one_of((0, 2, 2, 3, 3, 4)), b.choose.chance(20)
-    revives = has_vote and b.members > 1 and b.misses(50)
+    models, trips, has_vote = b.state(), b.choose.one_of((0, 2, 3, 3, 4, 4)), b.choose.chance(25)
+    revives = has_vote and b.members > 1 and b.misses(70)
 
     def step(i, state):
         values, steps, total, fresh = state
@@ -145,7 +147,7 @@ def counted_loop(b):
         first = Batch(after[0], models[0].axis).rows[:, 0]
         if has_vote:
             after = (b.small(after[0] + fresh.any().astype(b.element.dtype)), *after[1:])
-        fresh = (first > 4) if revives else fresh & (first > 1)
+        fresh = (first > 1) & (i == 1) if revives else fresh & (first > 3) & (i < 1)
         return after, steps.at[i].set(first), total + i, fresh
 
     blank, fresh = b.zeros((max(trips, 1), b.members), b.element.dtype), b.some().rows[:, 0] > 5
@@ -166,6 +168,8 @@ def ragged_loop(b):
         else None
     )
     left = b.indices(1)[:, 0]
+    if b.members > 1:  # Or nearly every tile would have a member that takes the most trips.
+        left = b.minimum(left, b.constant(np.arange(b.members, dtype=np.int32) * 6 // b.members))
 
     def goes_on(state):
         _, left, _, count = state
