@@ -35,6 +35,7 @@ import numpy as np
 
 from slicewise.hlo.types import ArrayType, Path, Type
 
+FINISHED = '"slicewise-finished"'  # Marks a function that LLVM's optimizer has nothing to add to.
 ENTRY = "slicewise_main"
 PARALLEL, POLL, HOST, VIOLATION = (
     f"slicewise_{service}" for service in ("parallel", "poll", "host", "violation")

@@ -180,6 +180,7 @@ class ProgramEmitter:
     def copy(self, op: Instruction) -> None:
         moves = moves_of(op)
         buffers = [tuple(self.operand(each).within(self.main) for each in move) for move in moves]
+        self.main.needs_optimizer |= is_small(moves[0][0]) or len(moves) > 1
         if is_small(moves[0][0]):
             copy_through_registers(self.code, buffers, self.lanes)  # type: ignore[arg-type]
         elif len(moves) > 1:

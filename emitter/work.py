@@ -23,6 +23,15 @@ def code_size(kernel: Kernel) -> int:
     return 200
 
 
+def work_of(kernel: Kernel) -> int:
+    if kernel.kind in (KernelKind.ROUTINE, KernelKind.LIBRARY):
+        return routine_work(kernel_op(kernel))
+    if kernel.kind is KernelKind.HOST:
+        return 10_000
+    lanes = kernel.line.lane.extent if kernel.line and kernel.line.lane else 1
+    return work(kernel.body) or code_size(kernel) * lanes
+
+
 class Work:
     """Roughly the arithmetic operations of a computation, and whether data can change that."""
 
@@ -51,10 +60,4 @@ class Work:
             return sum(target.array.size for target, _ in moves_of(op)), True
         if op.opcode != "launch":
             return 0, True
-        kernel = self.program.kernel_of(op)
-        if kernel.kind in (KernelKind.ROUTINE, KernelKind.LIBRARY):
-            return routine_work(kernel_op(kernel)), True
-        if kernel.kind is KernelKind.HOST:
-            return 10_000, True
-        lanes = kernel.line.lane.extent if kernel.line and kernel.line.lane else 1
-        return work(kernel.body) or code_size(kernel) * lanes, True
+        return work_of(self.program.kernel_of(op)), True

@@ -148,7 +148,10 @@ class Tuning:
     sharing_from_weight: int = 800  # Of a program whose equal kernels share functions,
     shared_from_weight: int = 24  # and of such a kernel,
     work_of_a_call: int = 1_000  # unless it is in a loop and does less than this.
-    part_size: int = 20_000  # Characters of IR that repay another thread of LLVM.
+    outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own.
+    part_size: int = 120  # Lines of finished IR that repay another thread of LLVM.
+    optimized_line: int = 2  # One that is to be optimized takes as long as so many,
+    vectorized_loop: int = 100  # and so does a loop in it.
     inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
     unbranched_extrema: int = 8  # So many in such a kernel are kept from becoming branches.
     densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.

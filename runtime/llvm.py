@@ -18,10 +18,9 @@ from llvmlite import binding
 
 from slicewise.emitter import llvmlite_private
 from slicewise.passes.target import Target
-from slicewise.passes.tuning import tuning
 from slicewise.runtime import system
 from slicewise.runtime.forking import delaying_fork
-from slicewise.runtime.parts import parts_of
+from slicewise.runtime.parts import Part, parts_of
 
 _IDLE_MACHINES: dict[Target, list[binding.TargetMachine]] = {}
 _LIBRARY_NUMBERS = itertools.count()
@@ -84,35 +83,57 @@ def link_ir(module: binding.ModuleRef, ir_text: str, public: str) -> None:
 
 @delaying_fork()
 def optimize(ir_text: str, target: Target) -> binding.ModuleRef:
-    return _optimized(ir_text, target)
+    """What `compile_in_parts` generates its code from, as one module."""
+    ((first, *others),) = parts_of(ir_text, threads=1)
+    module = _optimized(first, target)
+    for part in others:
+        module.link_in(llvmlite_private.parse_beside(module, str(_optimized(part, target))))
+    for function in module.functions:
+        if function.visibility is binding.Visibility.hidden:
+            function.linkage = "internal"
+    return module
 
 
-def _optimized(ir_text: str, target: Target) -> binding.ModuleRef:
-    module = parse_ir(ir_text, target)
+def _optimized(part: Part, target: Target) -> binding.ModuleRef:
+    module = parse_ir(part.text, target)
     options = binding.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = True
     # The emitter has packed straight-line code itself, and asks for the unrolling it wants.
     options.slp_vectorization = options.loop_unrolling = False
     with _own_machine(target) as machine:
         builder = binding.create_pass_builder(machine, options)
-        manager = builder.getModulePassManager()
+        manager = _tidying_passes() if part.is_finished else builder.getModulePassManager()
         llvmlite_private.run_passes_unlocked(manager, module, builder)
         llvmlite_private.free_passes(manager)
     return module
 
 
+def _tidying_passes() -> binding.ModulePassManager:
+    """They take a fifth of the time of O2."""
+    manager = binding.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_global_dead_code_eliminate_pass()
+    manager.add_sroa_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_instruction_combine_pass()
+    return manager
+
+
 def compile_in_parts(ir_text: str, target: Target, threads: int) -> tuple[bytes, ...]:
     """Optimized object files, to be loaded together."""
 
-    def compiled(part: str) -> bytes:
+    def compiled(part: Part) -> bytes:
         module = _optimized(part, target)
         with _own_machine(target) as machine:
             return llvmlite_private.emit_object_unlocked(machine, module)
 
-    first, *others = parts_of(ir_text, threads, tuning().part_size)
+    def all_compiled(share: list[Part]) -> list[bytes]:
+        return list(map(compiled, share))
+
+    first, *others = parts_of(ir_text, threads)
     with delaying_fork(), ThreadPoolExecutor(max(len(others), 1), "slicewise compiler") as pool:
-        later = pool.map(compiled, others)
-        return compiled(first), *later
+        later = pool.map(all_compiled, others)
+        return *all_compiled(first), *itertools.chain.from_iterable(later)
 
 
 def object_code(module: binding.ModuleRef, target: Target, level: int = 2) -> bytes:

@@ -1,12 +1,17 @@
 """Cuts a program's IR into modules that threads can compile side by side.
 
 It cuts only where LLVM would not look across anyway: at functions that are never inlined.
+Finished functions get modules of their own, since a list of passes applies to a whole module.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from slicewise.emitter.interface import FINISHED
+from slicewise.passes.tuning import tuning
 
 _DEFINITION = re.compile(r'^define [^@]*@"([^"]*)".*\n\{\n(?:[^}\n].*\n|\n)*\}\n', re.MULTILINE)
 _KEPT_VARIANTS = re.compile(r'^@"llvm\.compiler\.used".*\n', re.MULTILINE)
@@ -14,31 +19,51 @@ _NAME = re.compile(r'@"([^"]*)"')
 _HELPERS = "slicewise."  # The math functions, of which each part has its own copy.
 
 
-def parts_of(ir_text: str, most: int, least_size: int) -> list[str]:
-    """At most so many modules, which have about `least_size` characters of code or more."""
+class Part(NamedTuple):
+    text: str
+    is_finished: bool  # All its functions are, or none.
+
+
+def parts_of(ir_text: str, threads: int) -> list[list[Part]]:
+    """The modules for each of at most so many threads, which should take equally long."""
     functions = {match[1]: match[0] for match in _DEFINITION.finditer(ir_text)}
     roots = {name: text for name, text in functions.items() if _stands_alone(name, text)}
     calls = {name: _NAME.findall(text, text.index("\n")) for name, text in functions.items()}
+    finished = {name for name, text in roots.items() if FINISHED in _header(text)}
 
-    def size(name: str) -> int:
+    def cost(name: str, is_finished: bool) -> int:
+        text = functions[name]
+        own = text.count("\n")
+        if not is_finished:
+            own = own * tuning().optimized_line + text.count("\nloop") * tuning().vectorized_loop
         inlined = (each for each in calls[name] if each in functions and each not in roots)
-        return len(functions[name]) + sum(map(size, inlined))
+        return own + sum(cost(each, is_finished) for each in inlined)
 
-    sizes = {name: size(name) for name in roots}
-    total = sum(sizes.values())
-    count = min(most, len(roots), 1 + (total - max(sizes.values(), default=0)) // least_size)
-    if count <= 1:
-        return [ir_text]
+    costs = {name: cost(name, name in finished) for name in roots}
+    spare = sum(costs.values()) - max(costs.values(), default=0)
+    count = min(threads, len(roots), 1 + spare // tuning().part_size)
+    if count <= 1 and not finished:
+        return [[Part(ir_text, False)]]
     shares: list[list[str]] = [[] for _ in range(count)]
-    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        min(shares, key=lambda share: sum(map(sizes.__getitem__, share))).append(name)
+    for name in sorted(costs, key=costs.__getitem__, reverse=True):
+        min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
     common = _DEFINITION.sub("", ir_text)
-    return [_part(share, functions, roots, calls, common) for share in shares]
+    return [
+        [
+            Part(_part(own, functions, roots, calls, common), is_finished)
+            for is_finished in (False, True)
+            if (own := [name for name in share if (name in finished) is is_finished])
+        ]
+        for share in shares
+    ]
+
+
+def _header(definition: str) -> str:
+    return definition[: definition.index("\n")]
 
 
 def _stands_alone(name: str, definition: str) -> bool:
-    header = definition[: definition.index("\n")]
-    return not name.startswith(_HELPERS) and " alwaysinline" not in header
+    return not name.startswith(_HELPERS) and " alwaysinline" not in _header(definition)
 
 
 def _part(
@@ -56,7 +81,8 @@ def _part(
             if name in roots:
                 texts[name] = texts[name].replace("define internal ", "define hidden ", 1)
             if name in roots and name not in own:
-                texts[name] = texts[name].partition("\n")[0].replace("define", "declare", 1) + "\n"
+                header = _header(texts[name]).partition(" !dbg ")[0]
+                texts[name] = header.replace("define", "declare", 1) + "\n"
             else:
                 include(calls[name])
 

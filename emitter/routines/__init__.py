@@ -43,6 +43,9 @@ ROUTINES: dict[str, Routine] = {
     "blocked-solve": blocked.blocked_solve,
     "gemm": library.gemm,
 }
+# These write out their own vectors or call a library, and run no faster after LLVM's optimizer.
+FINISHED_ROUTINES = {"fft", "eigh", "svd", "qr", "reflections"}
+FINISHED_ROUTINES |= {"library-call", "blocked-cholesky", "blocked-solve", "gemm"}
 
 
 def routine_work(instruction: Instruction) -> int:

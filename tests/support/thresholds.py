@@ -27,6 +27,7 @@ _EAGER = {
     "shared_from_weight": 0,
     "work_of_a_call": 0,
     "part_size": 1,
+    "outlined_from_work": 50,
     "chain": 2,
     "shared_chain": 4,
     "dot_chain": 3,

@@ -1,6 +1,7 @@
 """The page, in headless Chromium and Firefox, as a local file."""
 
 import os
+import re
 import shutil
 
 import nbformat
@@ -123,7 +124,8 @@ def test_the_ir_names_slices_on_one_side_and_has_no_metadata_on_the_other(visit,
     for form in ("As slicewise emitted it", "After LLVM's optimizer"):
         page.get_by_role("button", name=form).click()
         annotated, bare = page.locator(".pair pre").all_inner_texts()
-        assert "!alias.scope {x} !noalias {arena[0:16384]} !invariant.load" in annotated
+        claims = r"!alias.scope \{x\} !noalias \{(\w+, )*arena\[0:16384\]\} !invariant.load"
+        assert re.search(claims, annotated)
         assert "store" in bare and "!" not in bare
 
 
