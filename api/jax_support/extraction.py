@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from slicewise.hlo.errors import UnsupportedError
 from slicewise.jax_support import callbacks, modules, private
@@ -16,6 +18,7 @@ from slicewise.jax_support.private import ir
 from slicewise.runtime.program import aligned_bytes
 
 _LARGEST_CONSTANT_IN_TEXT = 4096  # In elements. As text, a model's weights would take seconds.
+_UNLENT_TYPES = {"bf16": bfloat16, "complex<f32>": np.complex64, "complex<f64>": np.complex128}
 _DONATION = ("tf.aliasing_output", "jax.buffer_donor")
 _IDENTITIES_ON_ONE_DEVICE = frozenset(
     f"stablehlo.{name}" for name in ("all_reduce", "all_gather", "all_to_all", "reduce_scatter")
@@ -82,6 +85,18 @@ def _collectives(ops: Sequence[Any], device_count: int) -> list[Any]:
     return []
 
 
+class _Constant(NamedTuple):
+    identity: object
+    type: Any
+
+
+def _constant_of(op: Any) -> _Constant:
+    try:
+        return _Constant(op.attributes["value"], op.result.type)
+    except TypeError:  # Python cannot hold an attribute of complex numbers.
+        return _Constant(object(), op.result.type)
+
+
 class _Hoister:
     """Turns large constants into parameters, of their function and of all that call it."""
 
@@ -90,13 +105,13 @@ class _Hoister:
         self._found: dict[str, dict[Any, np.ndarray]] = {}
 
     def constants_of(self, name: str) -> dict[Any, np.ndarray]:
-        """The attribute and the value behind each new parameter of this function."""
+        """The constant and the value behind each new parameter of this function."""
         if name in self._found:
             return self._found[name]
         function, parameters = self._functions[name], {}
         self._found[name] = found = {}
 
-        def parameter(constant: Any, value: np.ndarray) -> Any:
+        def parameter(constant: _Constant, value: np.ndarray) -> Any:
             if constant not in found:
                 found[constant] = value
                 parameters[constant] = function.entry_block.add_argument(
@@ -107,7 +122,7 @@ class _Hoister:
         for op in self._ops[name]:
             if op.name == "stablehlo.constant":
                 if (value := _large_value(op)) is not None:
-                    op.result.replace_all_uses_with(parameter(op.attributes["value"], value))
+                    op.result.replace_all_uses_with(parameter(_constant_of(op), value))
                     op.erase()
             elif op.name == "func.call" and (
                 needed := self.constants_of(op.attributes["callee"].value)
@@ -130,10 +145,23 @@ def _large_value(op: Any) -> np.ndarray | None:
             return None
         view = np.asarray(memoryview(constant))
     except (TypeError, BufferError):  # MLIR lends out only the types that Python's buffers know.
-        return None
+        if (view := _from_bytecode(op)) is None:  # type: ignore[assignment]
+            return None
     value = aligned_bytes(view.nbytes).view(view.dtype).reshape(view.shape)
     value[...] = view
     return value
+
+
+def _from_bytecode(op: Any) -> np.ndarray | None:
+    """MLIR writes the elements of a constant as they lie in memory, in one piece."""
+    shape, dtype = op.result.type.shape, _UNLENT_TYPES.get(str(op.result.type.element_type))
+    if dtype is None:
+        return None
+    pieces: list[bytes] = []
+    op.write_bytecode(SimpleNamespace(write=pieces.append))
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    found = [piece for piece in pieces if len(piece) == size]
+    return np.frombuffer(found[0], dtype).reshape(shape) if len(found) == 1 else None
 
 
 def _add_operands(call: Any, operands: Sequence[Any]) -> None:

@@ -15,10 +15,11 @@ from jax import jit as jax_jit  # Bound now, so that `jax.jit = slicewise.jit` w
 from slicewise import pickling
 from slicewise.executable import Executable
 from slicewise.hlo.errors import ArgumentError
-from slicewise.jax_support import marks, private, routing
+from slicewise.jax_support import private, routing
 from slicewise.jax_support.direct import Variant, Variants, is_numeric
 from slicewise.jax_support.ffi import WAITER, Waiter
 from slicewise.jax_support.private import DISABLE_JIT, checks_results, is_outside_transformations
+from slicewise.jax_support.reuse import work_for
 from slicewise.options import Options
 
 _COMPILING = ("alias", "checked", "threads", "flush_denormals")
@@ -71,31 +72,24 @@ class Function:
     ) -> None:
         jax_jit(fun, **roles)  # Only so that JAX's errors are about the user's own function.
         routing.install()
-
-        @functools.wraps(fun, updated=())
-        def marked(*args: Any, **kwargs: Any) -> Any:
-            return fun(*args, **kwargs)
-
-        marked.__name__ = marks.marked(private.function_name(fun), options)
-        self._jitted = jitted = jax_jit(marked, **roles)
-        self._variants = Variants(jitted, options)
+        self._work, fun = work_for(fun, roles, options)
+        self._jitted = self._work.jitted
         self._recipe, self._numpy = (fun, roles, options, numpy), numpy
-        self._may_fail: bool | None = None  # As it runs. None until something is compiled.
         functools.update_wrapper(self, fun, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self._numpy or DISABLE_JIT.value or not is_outside_transformations():
             return self._call(args, kwargs)
-        variant, leaves = self._variants.find(args, kwargs)
+        variant, leaves = self._work.variants.find(args, kwargs)
         if variant and variant.is_plain and not checks_results():
             return variant.call(leaves)
         return jax.tree.map(_to_numpy, self._call(args, kwargs))
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._may_fail is not False and is_outside_transformations():
+        if self._work.may_fail is not False and is_outside_transformations():
             # With nothing to wait for, XLA runs the call on this thread, where it can raise.
             jax.block_until_ready(list(map(private.plain_array, jax.tree.leaves((args, kwargs)))))
-            if self._may_fail:
+            if self._work.may_fail:
                 jax.effects_barrier()
         token = WAITER.set(waiter := Waiter())
         try:
@@ -112,7 +106,7 @@ class Function:
         finally:
             WAITER.reset(token)
             if waiter.compiled_code_may_fail is not None:
-                self._may_fail = self._may_fail or waiter.compiled_code_may_fail
+                self._work.may_fail = self._work.may_fail or waiter.compiled_code_may_fail
             if waiter.failure is not None:
                 raise waiter.failure
 
@@ -140,7 +134,7 @@ class Function:
     def _variant(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], wanted: str
     ) -> tuple[Variant, list[Any]]:
-        variant, leaves = self._variants.find(args, kwargs)
+        variant, leaves = self._work.variants.find(args, kwargs)
         if variant is None:
             raise ArgumentError(f"there is no {wanted} for a call that involves tracers")
         return variant, leaves
@@ -148,7 +142,7 @@ class Function:
     def clear_cache(self) -> None:
         """Forget every trace and executable of this function."""
         self._jitted.clear_cache()
-        self._variants = Variants(self._jitted, self._recipe[2])
+        self._work.variants = Variants(self._jitted, self._recipe[2])
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
