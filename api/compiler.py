@@ -15,10 +15,12 @@ from slicewise.hlo.variables import Variables
 from slicewise.options import Options
 from slicewise.reading import parse
 from slicewise.runtime.forking import delaying_fork
+from slicewise.runtime.stages import begin, timed_stages
 from slicewise.source import Source
 
 
 @delaying_fork()
+@timed_stages()
 def compile(
     module_or_text: Module | str,
     alias: str = "exact",
@@ -62,6 +64,7 @@ def compile(
     from slicewise.passes.specialize import argument_constraints, is_static
     from slicewise.variants import Variants
 
+    begin("parse")
     module = accepted_module(module_or_text)
     constraints = argument_constraints(module, options.policies, options.filter)
     if constraints or not is_static(module):

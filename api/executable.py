@@ -15,6 +15,7 @@ from slicewise.runtime.caller import Caller
 from slicewise.runtime.forking import cached_attribute, delaying_fork
 from slicewise.runtime.host import Externals
 from slicewise.runtime.program import Binary, Bindings
+from slicewise.runtime.stages import begin, timed_stages
 from slicewise.runtime.threads import default_threads
 from slicewise.source import Source
 
@@ -48,7 +49,10 @@ class Executable:
             options.flush_denormals,
         )
         overlapping = partial(build.binary, references_may_overlap=True)
-        self._caller = Caller(build.binary(), self._bindings, overlapping)
+        with timed_stages() as self._stage_seconds:
+            binary = build.binary()
+            begin("load")
+            self._caller = Caller(binary, self._bindings, overlapping)
         self.__call__ = self._caller.function()
 
     @property
@@ -138,16 +142,19 @@ class _Build:
 
     @delaying_fork()
     def binary(self, *, references_may_overlap: bool = False) -> Binary:
+        begin("cache")
         is_standard = self._replacement is None
         slot = _slot(self.source, self.options, references_may_overlap) if is_standard else None
         binary = slot.read() if slot else None
         if binary is None:
+            begin("parse")
+            names = tuple(each.name for each in self.source.module.entry.parameters)
             lowered = (
                 self._lower(references_may_overlap=True) if references_may_overlap else self.lowered
             )
+            begin("LLVM")
             threads = self.options.threads or default_threads()
             code = llvm.compile_in_parts(lowered.llvm_ir, llvm.host_target(), threads)
-            names = tuple(each.name for each in self.source.module.entry.parameters)
             binary = Binary(code, lowered.interface, names)
             if slot:
                 slot.write(binary)

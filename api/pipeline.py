@@ -23,6 +23,7 @@ from slicewise.passes.names import Names
 from slicewise.passes.references import forward_references
 from slicewise.passes.simplify import simplify
 from slicewise.passes.target import Target
+from slicewise.runtime.stages import begin
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def lower(
     use_blas: bool = True,
     scheduler: Scheduler = choose_schedule,
 ) -> Lowered:
+    begin("simplify")
     names = Names(op.name for op in module.instructions())
     flat = flatten(module, names)
     names.end_inlining()
@@ -54,10 +56,14 @@ def lower(
     flat = fit_dots(flat, names, target, use_blas)
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.
+    begin("fuse")
     fused = fuse(flat, names, target, options.policies, options.filter, references_may_overlap)
+    begin("schedule")
     loops = build_loops(fused.module, target)
     loops = schedule_loops(loops, target, scheduler)
+    begin("plan memory")
     plan = plan_memory(fused.module, loops, names, options.donate, references_may_overlap)
+    begin("emit")
     llvm_ir, interface = emit(
         module,
         plan,

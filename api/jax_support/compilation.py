@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import weakref
 from dataclasses import replace
+
+import jax
 
 from slicewise.executable import Executable
 from slicewise.hlo.errors import Error, ParseError, UnsupportedError
@@ -69,7 +72,17 @@ def compile_extract(extract: Extract, options: Options) -> Executable:
         except (ParseError, UnsupportedError) as error:
             raise _refusal(error, extract.text) from None
         _in_use[key] = executable
+        _log(extract.text, executable._stage_seconds)
     return executable
+
+
+def _log(text: str, seconds: dict[str, float]) -> None:
+    """As JAX logs its own compilations."""
+    level = logging.WARNING if jax.config.jax_log_compiles else logging.DEBUG
+    name = text.partition("\n")[0].removeprefix("HloModule ").partition(",")[0]
+    stages = ", ".join(f"{stage} {each:.3f}" for stage, each in seconds.items())
+    message = "Finished slicewise compilation of %s in %.3f sec (%s)"
+    logging.getLogger("slicewise").log(level, message, name, sum(seconds.values()), stages)
 
 
 def _refusal(error: Error, text: str) -> Error:

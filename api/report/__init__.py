@@ -101,6 +101,7 @@ def report_on(
             labels,
             specializations(written, constraints, module),
         ),
+        compile_seconds=dict(executable._stage_seconds) if timing else {},
     )
     facts.advice = advise(facts, executable, *history)
     return Report(facts)

@@ -55,6 +55,7 @@ class Facts:
     steps: list[Step]
     memory: MemoryMap
     reasons: Reasons
+    compile_seconds: dict[str, float]  # Of each stage. Empty without timing.
     advice: list[Advice] = field(default_factory=list)
 
     @property

@@ -302,7 +302,65 @@ def test_large_constants_of_inner_functions_are_not_text(numpy):
         numpy=numpy,
     )
     assert f(10) == 43
-    assert len(str(f.executable(10).module)) < 20_000
+    constants = (op for op in f.executable(10).module.instructions() if op.opcode == "constant")
+    assert max(op.type.size for op in constants) == 1
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.complex64, jnp.bool_])
+def test_large_constants_of_any_type_are_not_text(numpy, dtype):
+    table = (np.arange(50_000) % 7).astype(dtype).reshape(500, 100)
+    f = slicewise.jit(lambda at: jnp.asarray(table)[at], numpy=numpy)
+    np.testing.assert_array_equal(f(499), table[499], strict=True)
+    assert f.executable(499).module.entry.parameters[-1].type.shape == table.shape
+
+
+@BOTH_PATHS
+def test_jit_of_the_same_function_reuses_its_work_while_that_function_lives(numpy):
+    traces = []
+
+    def f(x, n):
+        traces.append(n)
+        return x * n
+
+    for _ in range(3):
+        assert_same(np.asarray(slicewise.jit(f, static_argnums=[1], numpy=numpy)(X, 2)), 2 * X)
+        gc.collect()
+    assert traces == [2]
+    slicewise.jit(f, static_argnums=[1], numpy=numpy, alias="none")(X, 2)
+    assert traces == [2, 2]
+    alive = weakref.ref(f)
+    del f
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_method_outlives_the_equal_one_whose_work_it_shares():
+    class Model:
+        def apply(self, x):
+            return x + 1
+
+    model = Model()
+    first, second = slicewise.jit(model.apply), slicewise.jit(model.apply)
+    del first
+    gc.collect()
+    np.testing.assert_array_equal(second(X), X + 1)
+
+
+@BOTH_PATHS
+def test_jax_log_compiles_names_the_function_and_the_stages(numpy, caplog):
+    def quiet(x):
+        return x - 3.25
+
+    def loud(x):
+        return x - 4.25
+
+    slicewise.jit(quiet, numpy=numpy)(X)
+    with jax.log_compiles():
+        slicewise.jit(loud, numpy=numpy, threads=1 + numpy)(X)
+    (message,) = (each.getMessage() for each in caplog.records if each.name == "slicewise")
+    assert message.startswith("Finished slicewise compilation of jit_loud")
+    assert "load " in message
 
 
 def test_the_other_keywords_and_the_stages_of_jax_jit_work():

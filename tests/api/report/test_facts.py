@@ -124,6 +124,7 @@ def test_timing_leaves_arguments_and_variables_alone_and_prints_nothing(capsys):
     assert order in untimed["reasons"]["orders"]
 
     timed = json.loads(exe.explain(cell, x).json())
+    assert timed["compile_seconds"]["load"] > 0 and not untimed["compile_seconds"]
     assert calls and list(timed["times"]["modes"]) == ["exact", "local", "none"]
     assert sum(step["share"] for step in timed["steps"]) == pytest.approx(1)
     assert (cell[0], x[0], variables["total"][0]) == (1, 2, 7)
