@@ -83,7 +83,7 @@ class _Tiles:
             return
         lanes = min(nest.target.vector_bytes // self.size, 1 << (n.extent - 1).bit_length())
         results = [each for each in writes_in(nest.body) if isinstance(each.buffer, int)]
-        storing = 1 if all(each.offset.factor_of(n) == 1 for each in results) else lanes / 2
+        is_in_order = all(each.offset.factor_of(n) == 1 for each in results)
         packing = self._packing(across, lanes, n, *nest.summed)
         is_staged = not is_batch and down.op != "load"
         staging = is_staged * self._packing(down, lanes, nest.summed[-1], *nest.kept) / lanes
@@ -108,7 +108,9 @@ class _Tiles:
                     is_batch * rows * _cost(down) + (not is_packed) * _cost(across)
                 )
                 term = max(rows * vectors / 2 + computing, loads / 2, tuning().latency)
-                tile = length * (term + loads / 32 + rows * staging) + rows * vectors * storing
+                term += (rows + vectors) / 8 + rows * staging  # Loads do not overlap perfectly.
+                storing = 1 if is_in_order else min(lanes, 2 + 2 * lanes / rows)
+                tile = length * term + rows * vectors * storing
                 strip = tiles * tile + is_packed * length * vectors * packing
                 options.append((repeats * -(-n.extent // width) * strip, rows, width, is_packed))
         for cycles, rows, width, is_packed in sorted(options)[:1]:

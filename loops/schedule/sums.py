@@ -112,7 +112,11 @@ class _Sums:
         if tasks >= tuning().few_tasks or not is_free or not nest.repays_threads(nest.body):
             return 1
         results = math.prod(each.size for each in nest.core[1] if each.trips is Trips.INDEPENDENT)
-        return min(2 * tuning().chain, tuning().scratch_bytes // (results * self.total_bytes))
+        chain = tuning().dot_chain if self._is_a_tile_of_a_dot() else tuning().chain
+        runs = math.prod(each.extent for each in self.summed) // (chain * self.block.spread)
+        return min(
+            tuning().enough_tasks, runs, tuning().scratch_bytes // (results * self.total_bytes)
+        )
 
     def _cut_chains(self, chunks: int) -> tuple[list[Variable], Variable | None]:
         """Tile the summed loops. Returns those that get a subtotal, innermost first, and the one

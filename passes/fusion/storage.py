@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slicewise.hlo.ir import Computation, Instruction
-from slicewise.hlo.ops import ELEMENTWISE
+from slicewise.hlo.ops import ELEMENTWISE, GENERATORS
 from slicewise.hlo.types import TupleType
 from slicewise.passes.costs import (
     VIEWS,
@@ -42,6 +42,7 @@ class Load(NamedTuple):
     copies: int  # In the code, which unrolling multiplies.
     depth: int = 0  # The tests and divisions on the way to it.
     is_factor: bool = False  # Of a dot, which reads it in vectors.
+    is_one_to_one: bool = True  # Each element is used for one element of the root, in any order.
 
 
 @dataclass
@@ -155,9 +156,9 @@ class _Planner:
         if op.opcode == "constant":
             return "it is a table of constants"
         if op.opcode == "dot" and not is_unrolled(op):
-            (root, index), *others = places
-            if others or index or root.opcode not in ELEMENTWISE or root in self.with_a_dot:
-                return "a dot fuses only with one chain of elementwise ops after it"
+            ((root, _), load), *others = places.items()
+            if others or not load.is_one_to_one or root in self.with_a_dot:
+                return "a dot fuses only with one chain of elementwise ops and transposes after it"
             return None
         copies: Counter[Instruction] = Counter()
         for place, load in places.items():
@@ -168,6 +169,10 @@ class _Planner:
         for place, load in places.items():
             if load.depth and load.depth + _nested_steps(op) > tuning().nested_steps:
                 return f"the indices in the loop of {place.root.name} are involved enough"
+        if _mixes_layouts(op) and any(
+            _sums(place.root) or x.is_factor for place, x in places.items()
+        ):
+            return "its operands lie in different orders, and a sum would read one in strides"
         if late := self._late_read(op, places):
             return f"it has to read its operand before {late.name} updates that in place"
         uses = sum(load.evaluations for load in places.values()) / max(op.array.size, 1)
@@ -232,13 +237,43 @@ class _Planner:
             depth = load.depth + steps
             is_factor = load.is_factor or (op.opcode == "dot" and not is_unrolled(op))
             evaluations = load.evaluations * share
-            known[Place(root, index)] = Load(evaluations, load.copies * copies, depth, is_factor)
+            is_one_to_one = load.is_one_to_one and _is_one_to_one(op)
+            known[Place(root, index)] = Load(
+                evaluations, load.copies * copies, depth, is_factor, is_one_to_one
+            )
 
 
 def _is_root(op: Instruction) -> bool:
     if op.opcode == "reduce":
         return isinstance(op.type, TupleType) or not is_unrolled(op)
     return op.opcode in ("scatter", "dynamic-update-slice")
+
+
+def _sums(op: Instruction) -> bool:
+    return op.opcode == "reduce" and not is_unrolled(op)
+
+
+def _is_one_to_one(op: Instruction) -> bool:
+    """Also with no division in the index."""
+    if op.opcode == "reshape":
+        return set(op.operands[0].array.strides) <= {*op.array.strides, op.array.size}
+    return op.opcode in ELEMENTWISE or op.opcode == "transpose"
+
+
+def _mixes_layouts(op: Instruction) -> bool:
+    if op.opcode not in ELEMENTWISE or op.array.size < tuning().transposed_from:
+        return False
+    return len({_is_turned(each) for each in op.operands if each.opcode not in GENERATORS}) > 1
+
+
+def _is_turned(op: Instruction) -> bool:
+    """Whether it is a transpose that changes the last axis."""
+    while op.opcode == "reshape":
+        op = op.operands[0]
+    if op.opcode != "transpose":
+        return False
+    axes = [axis for axis in op.attrs["dimensions"] if op.operands[0].shape[axis] > 1]
+    return bool(axes) and axes[-1] != max(axes)
 
 
 def _weight(op: Instruction) -> int:
