@@ -13,6 +13,7 @@ from slicewise.loops.kernels import LoopProgram, build_loops
 from slicewise.loops.schedule import Scheduler, choose_schedule, schedule_loops
 from slicewise.options import Options
 from slicewise.passes.alignment import align_matrices
+from slicewise.passes.chains import tile_chains
 from slicewise.passes.collector import collector_paused
 from slicewise.passes.contraction import contract
 from slicewise.passes.dots import fit_dots
@@ -53,6 +54,7 @@ def lower(
     flat = forward_references(flat, references_may_overlap)
     flat = simplify(flat, names)
     flat, verdicts = tile_ensembles(flat, names, target, options.runs_user_code)
+    flat = flat if options.runs_user_code else tile_chains(flat, names, target)
     flat = fit_dots(flat, names, target, use_blas)
     flat = align_matrices(flat, names, target)
     flat = flat if options.runs_user_code else contract(flat, names)  # Policies see plain ops.

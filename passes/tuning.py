@@ -55,7 +55,9 @@ class Tuning:
     aligned_from_bytes: int = 1 << 11  # A matrix that a loop multiplies by gets an aligned copy,
     aligned_from_trips: int = 64  # which so many trips repay.
 
-    # Running ensembles in tiles.
+    # Running chains and ensembles in tiles.
+    chained_from_caches: float = 4  # How often an array fills the second cache before it is tiled,
+    chain_tile_caches: float = 0.25  # and how much of that cache a tile of it should take.
     fewest_members: int = 8  # A shorter axis is not worth tiles,
     inner_members: int = 32  # and inside another batch it takes so many to fill the lanes alone.
     tiled_from_work: int = 4_000  # In the whole ensemble.

@@ -56,6 +56,9 @@ def _order(side: Side, other: Side, is_smaller: bool) -> list[int] | None:
         return None
     # A panel is packed anew for each group of rows, and only from rows or columns that are whole.
     fits_a_panel = side.inner in side.summed and side.size([side.inner]) >= short
+    gives_vectors = other.inner in other.free and other.size([other.inner]) >= 4 * short
+    if fits_a_panel and gives_vectors and not other.repeats:
+        return None
     least = tuning().copied_from_reuse if fits_a_panel else 2 * short
     if side.reuse < least or not (is_smaller or side.inner in side.batch):
         return None

@@ -16,7 +16,15 @@ from slicewise.loops.printer import print_loops
 from slicewise.loops.tree import Loop, walk
 from slicewise.loops.verifier import verify_body, verify_loops
 
-_REWRITES = ("flatten", "forward_references", "simplify", "fit_dots", "align_matrices", "contract")
+_REWRITES = (
+    "flatten",
+    "forward_references",
+    "simplify",
+    "tile_chains",
+    "fit_dots",
+    "align_matrices",
+    "contract",
+)
 
 
 def assert_round_trip(module):

@@ -23,6 +23,8 @@ _EAGER = {
     "copied_from_reuse": 4,
     "packed_from_reuse": 1,
     "masked_from_cost": 0,
+    "chained_from_caches": 1e-4,
+    "chain_tile_caches": 1e-4,
     "sharing_from_weight": 0,
     "shared_from_weight": 0,
     "work_of_a_call": 0,
