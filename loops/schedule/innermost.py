@@ -59,8 +59,12 @@ def _copies(statement: Statement) -> int:
 
 
 def _is_masked(nest: Nest, loop: Loop) -> bool:
-    """A costly body is compiled once, with a mask, and not again for the trips that are left."""
-    has_tail = loop.positions is None or loop.count % nest.lanes(loop.body)
+    """A short loop with a costly body is compiled once, with a mask, and not again for its tail.
+
+    In a long one, masked loads that miss the cache can take half as long again.
+    """
+    vectors, left = divmod(loop.count, nest.lanes(loop.body))
+    has_tail = (loop.positions is None or left) and vectors < tuning().short_loop
     is_costly = work(loop.body) >= tuning().masked_from_cost and loop.trips is Trips.INDEPENDENT
     pays = has_tail and is_costly and nest.target.has_masks
     return bool(pays) and is_regular(loop.body, loop.variable)

@@ -26,6 +26,13 @@ def _is_free(loop: Loop) -> bool:
     return loop.is_plain and loop.trips is Trips.INDEPENDENT
 
 
+def _whole_vectors(loop: Loop, least: int, unit: int) -> int:
+    """Trips for each task. If they divide the loop, LLVM needs no code for a shorter one."""
+    size = -(-least // tuning().task_trips) * tuning().task_trips
+    sizes = range(size, min(4 * size, loop.size // tuning().few_tasks) + 1, unit)
+    return next((each for each in sizes if loop.size % each == 0), size)
+
+
 def _as_tasks(nest: Nest, whole: Loop) -> Loop:
     """The outermost loops count tasks, as many as it takes. The last may be cut into runs."""
     tasks: list[Loop] = []
@@ -33,7 +40,7 @@ def _as_tasks(nest: Nest, whole: Loop) -> Loop:
     for loop in takewhile(_is_free, band(whole)):
         size = -(-tuning().task_work * nest.discount // work(loop.body))
         if not any(isinstance(each, Loop) for each in loop.body) and size > 1:
-            size = -(-size // tuning().task_trips) * tuning().task_trips
+            size = _whole_vectors(loop, size, 2 * nest.lanes(loop.body))
         if size >= loop.size > 1:
             break
         # The variable of a task cannot be peeled, so one with borders gets a loop of its own.

@@ -44,7 +44,7 @@ class _Tiler:
             options = [(chain, rows) for chain in chains if chain and (rows := self._rows(chain))]
             del stored[seed]
             if options:
-                chain, rows = max(options, key=lambda each: self._merit(*each, stored))
+                chain, rows = max(options, key=lambda each: self._merit(each[0], each[1], stored))
                 forks = may_fork and chain.length // rows >= 2 * tuning().few_tasks
                 body = replace_by_rows(computation, chain, rows, forks, self.names)
                 # A tile that is still large may have a second axis, as attention has its heads.
