@@ -127,6 +127,9 @@ def worst_error(opcode, dtype, run, screened, measured):
     with mp.workprec(120):
         for n in np.concatenate([ranked[-measured // 2 :], ordinary[: measured // 2]]):
             at = [float(x[n]) for x in operands]
-            error = abs(mpf(float(got[n])) - function.exact(*map(mpf, at))) / float(units[n])
+            exact = function.exact(*map(mpf, at))
+            # Not the unit of the approximation, which near a root may be zero.
+            spacing = unit(opcode, dtype, wide(at[0]), wide(float(exact)))
+            error = abs(mpf(float(got[n])) - exact) / float(spacing)
             errors.append((float(error), at))
     return max(errors)
