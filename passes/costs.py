@@ -99,8 +99,7 @@ def iteration_space(op: Instruction) -> tuple[int, ...]:
 
 def has_lanes(value: Instruction, lanes: int) -> bool:
     """Whether, in a tile of so many members, its last axis is computed as one vector."""
-    array = result_arrays(value)[0]
-    return lanes > 1 and array.shape[-1:] == (lanes,) and array.element.kind != "complex"
+    return lanes > 1 and result_arrays(value)[0].shape[-1:] == (lanes,)
 
 
 def lane_size(value: Instruction, lanes: int) -> int:

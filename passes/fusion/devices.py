@@ -71,6 +71,9 @@ def register_demand(op: Instruction, lanes: int = 1) -> tuple[int, int]:
 
 def _crosses_lanes(op: Instruction, lanes: int) -> bool:
     """Whether an op in a tile does anything but keep each member in its lane."""
+    arrays = [*result_arrays(op), *(each.array for each in op.operands)]
+    if any(each.element.kind == "complex" for each in arrays):
+        return True  # No vector holds complex numbers.
     stored = op.operands[1] if updates_memory(op) else op
     if op.opcode == "transpose" and has_lanes(op, lanes):
         return op.attrs["dimensions"][-1] != len(op.shape) - 1

@@ -42,6 +42,15 @@ def tile_loops(executable):
     ]
 
 
+@pytest.mark.parametrize("part", [jnp.real, jnp.imag, jnp.abs, lambda z: (z == z.conj()) * 1.0])
+def test_each_lane_gets_its_own_part_of_a_complex_number_before_the_loop(part):
+    def member(z):
+        return lax.fori_loop(0, 200, lambda _, y: 0.99 * y + 0.001 * y * y, part(z))
+
+    numbers = (data(64) + 1j * data(64, seed=1).round()).astype(np.complex64)
+    assert tile_loops(compiled(jax.vmap(member), numbers))[0]["lanes"] > 1
+
+
 def pendulum(y, steps=20):
     return lax.fori_loop(0, steps, lambda _, y: y + 0.1 * jnp.stack([y[1], -jnp.sin(y[0])]), y)
 
