@@ -42,13 +42,18 @@ def tile_loops(executable):
     ]
 
 
-@pytest.mark.parametrize("part", [jnp.real, jnp.imag, jnp.abs, lambda z: (z == z.conj()) * 1.0])
-def test_each_lane_gets_its_own_part_of_a_complex_number_before_the_loop(part):
-    def member(z):
-        return lax.fori_loop(0, 200, lambda _, y: 0.99 * y + 0.001 * y * y, part(z))
+@pytest.mark.parametrize(
+    "part", [jnp.real, jnp.imag, jnp.abs, lambda z: (z == z.conj()).astype("f4")]
+)
+def test_each_lane_gets_its_own_part_of_a_complex_number_between_loops(part):
+    def settled(y):
+        return lax.fori_loop(0, 200, lambda _, y: 0.999 * y + 0.001 * y * y, y)
 
-    numbers = (data(64) + 1j * data(64, seed=1).round()).astype(np.complex64)
-    assert tile_loops(compiled(jax.vmap(member), numbers))[0]["lanes"] > 1
+    def member(y):
+        z = lax.complex(settled(y), y.round())
+        return settled(part(z * z) / 4)
+
+    assert tile_loops(compiled(jax.vmap(member), data(64)))[0]["lanes"] > 1
 
 
 def pendulum(y, steps=20):
