@@ -178,7 +178,9 @@ def _hottest(facts: Facts) -> Findings:
     step = facts.steps[line.steps[0].step]
     code = step.code[facts.alias]
     outcomes = [loop.outcome for loop in code.loops]
-    if step.kind == "straight-line":
+    if step.lanes > 1 and code.counts["vector instructions"]:
+        detail = f"That already runs {step.lanes} members of the batch at once, in vectors."
+    elif step.kind == "straight-line":
         size = counted(code.counts["instructions"], "LLVM instruction")
         detail = f"That is straight-line code of {size}, with no loops of its own."
     elif step.kind == "library call":

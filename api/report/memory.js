@@ -40,7 +40,7 @@ function drawLoops() {
   const lane = addLane(name, depth * ROW_PIXELS);
   lane.classList.add("loops");
   for (const loop of loops) {
-    const trips = loop.trips === null ? "" : `, ${counted(loop.trips, "trip")}`;
+    const trips = loop.trips === null ? "" : `, ${counted(loop.trips, loop.is_over_tiles ? "tile" : "trip")}`;
     const text = `${shortSource(loop.source) || loop.name}${trips}${loop.is_doubled ? " (two are shown)" : ""}`;
     const bracket = spanning(make("div.loop", { title: `${loop.name}: ${text}` }, text), loop.start, loop.end);
     bracket.style.top = `${loop.depth * ROW_PIXELS}px`;

@@ -59,6 +59,7 @@ class Span:
     depth: int
     trips: int | None
     is_doubled: bool  # Its body is written twice.
+    is_over_tiles: bool  # Each trip runs one tile of an ensemble.
 
 
 @dataclass
@@ -260,8 +261,8 @@ def _loops(plan: Assignment, labels: Labels) -> list[Span]:
         del open_ends[bisect_left(open_ends, -start) :]  # Negated, to be in ascending order.
         trips = op.attrs.get("trip_count")
         known = trips if isinstance(trips, int) else None
-        is_doubled = "trips_at_once" in op.metadata
+        is_doubled, is_over_tiles = "trips_at_once" in op.metadata, bool(op.attrs.get("lanes"))
         names = labels.name(op.name), labels.source(labels.sources.stack(op))
-        found.append(Span(*names, start, end, len(open_ends), known, is_doubled))
+        found.append(Span(*names, start, end, len(open_ends), known, is_doubled, is_over_tiles))
         open_ends.append(-end)
     return found

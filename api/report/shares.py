@@ -30,14 +30,14 @@ def split(kernel: Computation, sources: Sources, otherwise: Stack) -> dict[Stack
     return {stack: cost / total for stack, cost in costs.items() if cost} or {otherwise: 1.0}
 
 
+def total_cost(kernel: Computation) -> int:
+    return sum(cost for _, cost in _costs(kernel))
+
+
 def _costs(computation: Computation) -> Iterator[tuple[Instruction, int]]:
     stored = set(map(producer_of, outputs(computation)))
     for op in computation.instructions:
-        if op.opcode in ("while", "conditional"):
-            trips = trips_of(op) if op.opcode == "while" else 1
-            for callee in op.called:
-                yield from ((each, cost * trips) for each, cost in _costs(callee))
-        elif op.opcode not in STRUCTURE and op.opcode != "constant":
+        if op.opcode not in STRUCTURE and op.opcode != "constant":
             count = _evaluations(op)
             loaded = (each for each in op.operands if each.opcode == "parameter")
             accesses = sum(min(_size(each), count) for each in loaded)

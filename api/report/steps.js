@@ -17,11 +17,13 @@ const openers = new Map();
 let listed = [], moreSteps = null;
 
 const toned = (outcome, text) => make(`span${TONES[outcome] ?? ""}`, {}, text);
+const worksOnLanes = (step) => step.lanes > 1 && step.code[facts.alias].counts["vector instructions"] > 0;
 const modeTitle = (mode) => `${mode === "none" ? "Without metadata" : "With metadata"} (${mode})`;
 
 function loopSummary(step) {
   const outcomes = step.code[facts.alias].loops.map((loop) => loop.outcome.replace("vector code", "vectorized"));
   const parts = Object.keys(TONES).filter((outcome) => outcomes.includes(outcome));
+  if (!parts.length && worksOnLanes(step)) return toned("vectorized", `${step.lanes} members at once`);
   if (!parts.length) return make("span.quiet", {}, outcomes.length ? "no loop left" : "no loops");
   const count = (outcome) => outcomes.filter((each) => each === outcome).length;
   const text = (outcome) => (parts.length > 1 ? `${count(outcome)} ${outcome}` : outcome);
@@ -119,6 +121,7 @@ function stepDetails(step) {
     step.kind === "loop nest" && !step.code[facts.alias].loops.length
       ? "It needs no loop: it fills or moves a block of memory, or makes one trip."
       : KINDS[step.kind],
+    worksOnLanes(step) && `It runs ${step.lanes} independent members of a batch at once, in the lanes of vectors.`,
     step.code[facts.alias].uses_threads && "Its outer loop is shared among threads.",
     step.inside.length && `It runs inside the loop ${step.inside.toReversed().join(", inside ")}${step.is_conditional ? ", in a branch" : ""}.`,
     step.instances > 1 && `Its code is in the program ${step.instances} times; the counts and the IR cover them all.`,

@@ -16,7 +16,7 @@ from slicewise.passes.costs import VIEWS, KernelKind
 from slicewise.passes.flat import CONTROL_FLOW, outputs
 from slicewise.report.labels import INTERNAL, Labels, Origin, size_text
 from slicewise.report.listings import Code
-from slicewise.report.shares import split, trips_of
+from slicewise.report.shares import split, total_cost, trips_of
 
 _KINDS = {
     KernelKind.REGISTERS: "straight-line",
@@ -45,6 +45,7 @@ class Step:
     schedule: list[str] = field(default_factory=list)  # Why its loops are as they are.
     loops: str = ""
     is_conditional: bool = False  # It is in a branch, so a trip of its loop may skip it.
+    lanes: int = 1  # How many members of an ensemble it works on at once.
     instances: int = 1  # A loop's body may be written twice.
     share: float | None = None
     code: dict[str, Code] = field(default_factory=dict)  # By alias mode.
@@ -57,6 +58,7 @@ class _Context(NamedTuple):
     stack: Stack = ()
     runs: float = 1
     is_conditional: bool = False
+    lanes: int = 1
 
 
 def find_steps(program: BufferProgram, labels: Labels) -> tuple[list[Step], dict[Instruction, int]]:
@@ -65,6 +67,10 @@ def find_steps(program: BufferProgram, labels: Labels) -> tuple[list[Step], dict
     numbers: dict[Instruction, int] = {}
     known: dict[Computation | Instruction, Step] = {}
     work = Work(program)
+
+    def work_of(op: Instruction) -> int:
+        is_straight = op.opcode == "launch" and program.kernel_of(op).kind is KernelKind.REGISTERS
+        return total_cost(op.attrs["calls"]) if is_straight else work.of_op(op)[0]
 
     def visit(computation: Computation, context: _Context) -> None:
         for op in computation.instructions:
@@ -79,11 +85,12 @@ def find_steps(program: BufferProgram, labels: Labels) -> tuple[list[Step], dict
                     describe = _kernel if op.opcode == "launch" else _copy
                     known[key] = describe(op, len(steps), context, labels)
                     known[key].is_conditional = context.is_conditional
+                    known[key].lanes = context.lanes
                     steps.append(known[key])
                 numbers[op] = known[key].number
                 # Most copies in a branch are for a rare case, such as the end of a loop.
                 if op.opcode == "launch" or not context.is_conditional:
-                    known[key].work += work.of_op(op)[0] * context.runs
+                    known[key].work += work_of(op) * context.runs
 
     visit(program.module.entry, _Context())
     totals, seen = Counter(step.name for step in steps), Counter[str]()
@@ -99,7 +106,8 @@ def _entered(context: _Context, op: Instruction, labels: Labels) -> _Context:
     if op.opcode != "while":
         return context._replace(stack=stack, is_conditional=True)
     trips = trips_of(op) / int(op.metadata.get("trips_at_once", 1))
-    return _Context((*context.inside, labels.name(op.name)), stack, context.runs * trips)
+    inside, lanes = (*context.inside, labels.name(op.name)), op.attrs.get("lanes") or context.lanes
+    return _Context(inside, stack, context.runs * trips, lanes=lanes)
 
 
 def _kernel(launch: Instruction, number: int, context: _Context, labels: Labels) -> Step:

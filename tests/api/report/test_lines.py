@@ -130,6 +130,23 @@ def test_what_a_gradient_saves_counts_for_the_line_that_computed_it():
     assert line["source"].endswith(marked_line(loss)) and line["peak_bytes"] >= 100 * 4096
 
 
+def test_the_lines_of_an_ensemble_keep_their_shares_and_its_kernels_say_their_lanes():
+    def settle(x):
+        def step(_, x):
+            y = jnp.exp(-x)  # costly
+            return 0.5 * y
+
+        return lax.fori_loop(0, 200, step, x)
+
+    report = slicewise.jit(jax.vmap(settle)).explain(LONG, timing=False)
+    facts = json.loads(report.json())
+    line = facts["profile"]["lines"][0]
+    assert line["source"].endswith(marked_line(settle))
+    assert facts["steps"][line["steps"][0]["step"]]["lanes"] > 1
+    assert [loop["is_over_tiles"] for loop in facts["memory"]["loops"]] == [True, False]
+    assert "is a batch of independent loops: its 65,536 members" in report.html()
+
+
 def test_a_file_of_hlo_is_its_own_source_and_made_names_are_not_the_users(capsys):
     file = EXAMPLES / "stencil.hlo"
     assert main(["explain", str(file), "--no-timing", "--format", "json"]) == 0
