@@ -22,7 +22,6 @@ def emit_across_lanes(code: Code, line: StraightLine, buffers: Sequence[Buffer])
     assert line.lane is not None
     roots = [e for patch in line.patches for e in (*patch.values.flat, *computed_in(patch.start))]
     live = closure(roots)
-    assert all(expr.element.kind != "complex" for expr in live), "no vector holds complex numbers"
     calls = sum(OPCODE_COSTS.get(expr.op, 0) >= MATH_COST for expr in live)
     emitter = _Emitter(code, buffers, line.lane, calls > tuning().inlined_math)
     for expr in live:

@@ -93,6 +93,7 @@ class Code(LineBuilder):
     def read(self, buffer: Buffer, offset: Offset = 0, lanes: int = 1) -> ir.Value:
         element = buffer.type.element
         if element.kind == "complex":
+            assert lanes == 1, "there are no vectors of complex numbers"
             pair = ir.Constant(register_type(element), ir.Undefined)
             for position, part in enumerate(self._parts(buffer, offset)):
                 pair = self.insert_value(pair, self.read(part), position)
