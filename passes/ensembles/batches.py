@@ -200,9 +200,8 @@ class _Batch:
                 if op is self.loop and state:
                     given = [outside(each, self.views[op].get(k)) for k, each in enumerate(state)]
                     # Its first trips are over, so it no longer makes as many as it says.
-                    known |= {
-                        (op, k): each for k, each in enumerate(tile.loop(op, given, None, None))
-                    }
+                    final = tile.loop(op, given, mask=None, trips=None)
+                    known |= {(op, k): each for k, each in enumerate(final)}
                 else:
                     tile.write([op], known, outside)
             return [known[value_of(each.value)] for each in results]
@@ -217,17 +216,12 @@ class _Batch:
         def run(callee: Computation, state: Values) -> Values:
             return [each.value for each in whole.call(loop, callee, list(map(Tiled, state)), None)]
 
+        def answer(vote: Instruction, state: Values) -> Instruction:
+            flags = state[vote.operands[0].attrs["index"]]
+            return graph.add("reduce", [flags, graph.scalar(False, vote)], vote.type, vote.attrs)
+
         def goes_on(state: Values) -> Instruction:
-            answers = [
-                graph.add(
-                    "reduce",
-                    [state[v.operands[0].attrs["index"]], graph.scalar(False, v)],
-                    v.type,
-                    v.attrs,
-                )
-                for v in self.dying
-            ]
-            is_alive = reduce(partial(graph.op, "or"), answers)
+            is_alive = reduce(partial(graph.op, "or"), (answer(v, state) for v in self.dying))
             return graph.op("and", run(loop.attrs["condition"], state)[0], is_alive)
 
         return graph.loop(passed(loop), goes_on, partial(run, loop.attrs["body"]))

@@ -68,16 +68,13 @@ class Tile:
         graph, members = self.graph, self.meaning.members
         outer, inner = around_members(whole.array, axis, members)
         rows = graph.reshape(whole, (*outer, members, *inner))
-        sizes = (*outer, self.size, *inner)
-        part = graph.op(
-            "dynamic-slice", rows, *self._starts(outer, inner), dynamic_slice_sizes=sizes
-        )
+        starts, sizes = self._starts(outer, inner), (*outer, self.size, *inner)
+        part = graph.op("dynamic-slice", rows, *starts, dynamic_slice_sizes=sizes)
         shape = shrunk(whole.array, axis, members).shape
         if self.size == 1:
             return Tiled(graph.reshape(part, shape))
-        return Tiled(
-            graph.reshape(self._swapped(part) if inner else part, (*shape, self.size)), True
-        )
+        part = self._swapped(part) if inner else part
+        return Tiled(graph.reshape(part, (*shape, self.size)), True)
 
     def put(self, rows: Instruction, like: ArrayType, axis: Axis, tiled: Tiled) -> Instruction:
         """`rows` is an array like this one, in the shape that `around_members` gives."""
@@ -136,11 +133,9 @@ class Tile:
             type_ = shrunk(value.array, axis, self.meaning.members)
             fill = Instruction(value.name, "broadcast", type_, (), value.attrs)
             return self.lanes.apply(fill, [scalar])[0]
-        return (
-            known[value_of(value)]
-            if value_of(value) in known or not outside
-            else outside(value, axis)
-        )
+        if outside is None or value_of(value) in known:
+            return known[value_of(value)]
+        return outside(value, axis)
 
     def _plain(self, op: Instruction, view: View, operands: Operands) -> Operands:
         graph, members = self.graph, self.meaning.members
@@ -155,9 +150,9 @@ class Tile:
             Instruction("", "parameter", ArrayType(each.value.array.element, each.shape))
             for each in operands
         )
-        attrs = op.attrs | (
-            self._sizes(op, view[0].dimension, operands[0]) if 0 in view and operands else {}
-        )
+        attrs = op.attrs
+        if operands and 0 in view:
+            attrs = attrs | self._sizes(op, view[0].dimension, operands[0])
         return self.lanes.apply(Instruction(op.name, op.opcode, type_, stand_ins, attrs), operands)
 
     def _is_made_whole(self, op: Instruction) -> bool:
@@ -207,9 +202,9 @@ class Tile:
 
         def goes_on(state: Values, mask: Mask = mask) -> Instruction:
             (verdict,) = self.call(op, condition, whole(state), mask)
-            return (
-                graph.op("and", verdict.value, mask) if mask and verdict.varies else verdict.value
-            )
+            if mask is None or not verdict.varies:
+                return verdict.value
+            return graph.op("and", verdict.value, mask)
 
         def masked_step(state: Values) -> Values:
             *before, running = state
@@ -239,17 +234,15 @@ class Tile:
             return list(map(Tiled, results, varying))
 
         def chosen(arm: Computation, taken: Instruction, earlier: Values) -> Values:
-            return [
-                lanes.where(taken, *pair) for pair in zip(run(arm, taken), earlier, strict=True)
-            ]
+            pairs = zip(run(arm, taken), earlier, strict=True)
+            return [lanes.where(taken, *pair) for pair in pairs]
+
+        def zeros(array: ArrayType) -> Instruction:
+            zero = graph.constant(np.zeros((), array.element.dtype))
+            return graph.broadcast(zero, (*array.shape, self.size))
 
         left = mask or lanes.spread(Tiled(graph.constant(np.asarray(True))))
-        results = [
-            graph.broadcast(
-                graph.constant(np.zeros((), each.element.dtype)), (*each.shape, self.size)
-            )
-            for each in result_arrays(op)
-        ]
+        results = [zeros(each) for each in result_arrays(op)]
         for number, arm in enumerate(op.called):
             graph.source, taken = op, left
             if number < len(op.called) - 1:
@@ -257,10 +250,8 @@ class Tile:
                 if test.array.element is not PRED:
                     wanted = lanes.spread(Tiled(graph.scalar(number, test)))
                     test = graph.op("compare", test, wanted, direction="EQ")
-                taken, left = (
-                    graph.op("and", left, test),
-                    graph.op("and", left, graph.op("not", test)),
-                )
+                taken = graph.op("and", left, test)
+                left = graph.op("and", left, graph.op("not", test))
             is_plain = not any(each.opcode in CONTROL_FLOW for each in arm.instructions)
             if is_plain and sum(map(work_of, arm.instructions)) <= tuning().speculated_cost:
                 results = chosen(arm, taken, results)

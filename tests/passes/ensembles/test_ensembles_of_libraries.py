@@ -4,10 +4,17 @@ import numpy as np
 import pytest
 
 import slicewise
+from slicewise.passes.tuning import tuned
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 RATES = np.linspace(0.5, 2, 37, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def tiles_for_any_width_of_vector():
+    with tuned(whole_state_bytes=0, work_per_moved_element=0):
+        yield
 
 
 def in_tiles(member):
