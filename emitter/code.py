@@ -101,7 +101,7 @@ class Code(LineBuilder):
         pointer = self.address(buffer, offset)
         self.observer.check(self, buffer, pointer, lanes * element.bytes)
         stored = _bytes(lanes) if element is PRED else register_type(element, lanes)
-        value = self.load(pointer, typ=stored, align=element.bytes)
+        value = self.load_from(pointer, stored, element.bytes)
         self.observer.annotate(value, buffer)
         return self.icmp_unsigned("!=", value, stored(None)) if element is PRED else value
 
@@ -116,7 +116,7 @@ class Code(LineBuilder):
         stored = self.zext(value, _bytes(lanes)) if element is PRED else value
         if self.hides_counters and buffer.type.size == 1 and element.is_integer:
             stored = self.opaque(stored)
-        self.observer.annotate(self.store(stored, pointer, align=element.bytes), buffer)
+        self.observer.annotate(self.store_to(pointer, stored, element.bytes), buffer)
 
     def read_masked(self, buffer: Buffer, offset: Offset, mask: ir.Value) -> ir.Value:
         """A vector with zeros where the mask is false. Some lane of it has to be true."""

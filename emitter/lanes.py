@@ -18,7 +18,7 @@ from slicewise.emitter.evaluate import Evaluator
 from slicewise.emitter.math.terms import Term, any_lane
 from slicewise.emitter.tiles import Registers
 from slicewise.emitter.values import BIT, INDEX, index, lanes_of, register_type, width_for, zeros
-from slicewise.loops.affine import Affine, Variable, fixed, of
+from slicewise.loops.affine import Affine, Variable, fixed
 from slicewise.loops.expressions import Expr, Expressions, computed_in, stride_of, uses
 from slicewise.loops.substitution import Substitution
 from slicewise.loops.tree import Storage, Store, Tile
@@ -128,15 +128,13 @@ class LaneEvaluator(Evaluator):
     def _first(self, offset: Affine) -> Offset:
         """Its value in the first lane."""
         assert self.lane is not None
-        return self.offset(offset.plus(of(self.lane), -offset.factor_of(self.lane)))
+        return self.offset(offset.without(self.lane))
 
-    def _elements(self, offset: Affine) -> list[int]:
+    def _elements(self, offset: Affine) -> range:
         """In a tile of registers, the element of each lane."""
         stride = offset.factor_of(self.lane) if self.lane else 0
-        return [
-            offset.offset + k * stride
-            for k in range(self.lane.extent if self.lane and stride else 1)
-        ]
+        count = self.lane.extent if self.lane and stride else 1
+        return range(offset.offset, offset.offset + count * (stride or 1), stride or 1)
 
     def _write(self, buffer: Storage, offset: Affine, value: ir.Value) -> None:
         if isinstance(buffer, Tile) and buffer in self.registers:

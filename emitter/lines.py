@@ -7,11 +7,12 @@ kernels costs more than LLVM's own optimizer. LLVM's verifier still sees all of 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from llvmlite import ir
 
 from slicewise.emitter.llvmlite_private import SpelledInstruction, append_instruction
+from slicewise.emitter.values import VOID
 
 _vector_of = cache(ir.VectorType)
 
@@ -30,12 +31,17 @@ def _typed(value: ir.Value) -> str:
     return f"{value.type} {value.get_reference()}"
 
 
+@lru_cache(maxsize=1024)
+def _mask(lanes: tuple[int, ...]) -> str:
+    return f"<{len(lanes)} x i32> <i32 {', i32 '.join(map(str, lanes))}>"
+
+
 class LineBuilder(ir.IRBuilder):
     add, sub, mul = _binary("add"), _binary("sub"), _binary("mul")
     fadd, fsub, fmul, fdiv = _binary("fadd"), _binary("fsub"), _binary("fmul"), _binary("fdiv")
 
     def line(self, type_: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
-        """An instruction that has a result and touches no memory."""
+        """An instruction that has a result."""
         function = self.block.parent
         function.line_count = number = getattr(function, "line_count", 0) + 1
         name = f"v{number}"
@@ -48,15 +54,30 @@ class LineBuilder(ir.IRBuilder):
         text = f"inbounds {element}, {_typed(base)}, {_typed(offset)}"
         return self.line(base.type, "getelementptr", text, base, offset)
 
+    def load_from(self, pointer: ir.Value, type_: ir.Type, align: int) -> ir.Instruction:
+        return self.line(type_, "load", f"{type_}, {_typed(pointer)}, align {align}", pointer)
+
+    def store_to(self, pointer: ir.Value, value: ir.Value, align: int) -> ir.Instruction:
+        text = f"store {_typed(value)}, {_typed(pointer)}, align {align}"
+        line = SpelledInstruction(self.block, VOID, "store", "", text)
+        line.operands = value, pointer
+        append_instruction(self, line)
+        return line
+
+    def call_plainly(self, function: ir.Function, operands: Sequence[ir.Value]) -> ir.Value:
+        """A call that has a result, and no attributes or flags."""
+        result = function.ftype.return_type
+        text = f"{result} {function.get_reference()}({', '.join(map(_typed, operands))})"
+        return self.line(result, "call", text, function, *operands)
+
     def opaque(self, integer: ir.Value) -> ir.Value:
         """The same number at no cost, of which LLVM knows nothing."""
         call = f'{integer.type} asm "", "=r,0"({_typed(integer)})'
         return self.line(integer.type, "call", f"{call} nounwind willreturn memory(none)", integer)
 
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
-        mask = f"<{len(lanes)} x i32> <i32 {', i32 '.join(map(str, lanes))}>"
         type_ = _vector_of(first.type.element, len(lanes))
-        text = f"{_typed(first)}, {_typed(second)}, {mask}"
+        text = f"{_typed(first)}, {_typed(second)}, {_mask(tuple(lanes))}"
         return self.line(type_, "shufflevector", text, first, second)
 
     def extract_lane(self, vector: ir.Value, lane: int) -> ir.Value:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.scopes import AliasScopes, LocalScopes
+from slicewise.emitter.scopes import KINDS, AliasScopes, LocalScopes
 
 
 class Access(NamedTuple):
@@ -47,11 +47,17 @@ class Annotator:
         exact: dict[object, AliasScopes] = defaultdict(lambda: AliasScopes(module))
         local: dict[object, LocalScopes] = defaultdict(lambda: LocalScopes(module))
         empty = module.add_metadata([])
+        lists: dict[Hashable, dict[str, ir.MDValue]] = {}  # Equal claims are worked out once.
         for instruction, slices, neighbours, owner in self.accesses:
-            if mode == "exact":
-                exact[owner].annotate(instruction, *slices)
+            key = owner, tuple(slices), None if mode == "exact" else id(neighbours)
+            if key in lists:
+                instruction.metadata.update(lists[key])
             else:
-                local[owner].annotate(instruction, slices, neighbours)
-            is_load = isinstance(instruction, ir.LoadInstr)
+                if mode == "exact":
+                    exact[owner].annotate(instruction, *slices)
+                else:
+                    local[owner].annotate(instruction, slices, neighbours)
+                lists[key] = {k: v for k, v in instruction.metadata.items() if k in KINDS}
+            is_load = instruction.opname == "load"
             if is_load and all(each.allocation in self.unchanging for each in slices):
                 instruction.set_metadata("invariant.load", empty)

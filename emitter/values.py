@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,4 +74,10 @@ def zeros(scalar: ir.Type, lanes: int) -> ir.Constant:
 
 
 def index(value: int | ir.Value) -> ir.Value:
-    return ir.Constant(INDEX, value) if isinstance(value, int) else value
+    return _fixed_index(value) if isinstance(value, int) else value
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _fixed_index(value: int) -> ir.Constant:
+    """A constant remembers its text."""
+    return ir.Constant(INDEX, value)

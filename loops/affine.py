@@ -59,13 +59,31 @@ class Affine(NamedTuple):
         return Affine(terms, self.offset * factor + then_add)
 
     def plus(self, other: Affine, factor: int = 1) -> Affine:
+        if not other.terms:
+            return Affine(self.terms, self.offset + other.offset * factor)
         return weighted_sum([self, other], [1, factor])
 
+    def without(self, unwanted: Atom) -> Affine:
+        return Affine(tuple([term for term in self.terms if term[0] is not unwanted]), self.offset)
+
+    @property
+    def is_of_variables(self) -> bool:
+        """Most are, and need no search for what is inside their atoms."""
+        for atom, _ in self.terms:  # noqa: SIM110 (`all` takes three times as long)
+            if type(atom) is not Variable:
+                return False
+        return True
+
     def factor_of(self, wanted: Atom) -> int:
-        return next((k for atom, k in self.terms if atom is wanted), 0)
+        for atom, k in self.terms:
+            if atom is wanted:
+                return k
+        return 0
 
     def atoms(self) -> Collection[Atom]:
         """Its atoms, and those inside its quotients, each once."""
+        if self.is_of_variables:
+            return dict(self.terms)
         found: dict[Atom, None] = {}
         pending = list(reversed(self.terms))
         while pending:
@@ -96,5 +114,6 @@ def weighted_sum(parts: Iterable[Affine], weights: Sequence[int]) -> Affine:
         for atom, k in part.terms:
             factors[atom] = factors.get(atom, 0) + k * weight
     terms = [term for term in factors.items() if term[1]]
-    terms.sort(key=lambda term: term[0].serial)
+    if len(terms) > 1:
+        terms.sort(key=lambda term: term[0].serial)
     return Affine(tuple(terms), offset)

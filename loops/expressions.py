@@ -48,12 +48,14 @@ class Expr:
         return bool(self.args and self.index is None) and ("reassociate", True) in self.data
 
     def needs(self) -> Sequence[Expr]:
-        if self.index is None or not self.index.terms:
+        if self.index is None or self.index.is_of_variables:
             return self.args
         return (*self.args, *computed_in(self.index))
 
 
 def computed_in(index: Affine) -> list[Expr]:
+    if index.is_of_variables:
+        return []
     return [atom.value for atom in index.atoms() if isinstance(atom, Computed)]
 
 
@@ -85,6 +87,8 @@ def always_evaluated(roots: Iterable[Expr], known: Container[Expr] = ()) -> set[
 
 def uses(expr: Expr) -> frozenset[Hashable]:
     """The variables and the buffers that its value depends on."""
+    if expr.used is not None:
+        return expr.used
     pending = [expr]
     while expr.used is None:
         last = pending[-1]
@@ -105,8 +109,8 @@ def variables_of(index: Affine) -> frozenset[Hashable]:
 
 def stride_of(index: Affine, variable: Variable) -> int | None:
     """How far the index moves with each step of the variable, if that is always the same."""
-    others = Affine(tuple(term for term in index.terms if term[0] is not variable))
-    return None if variable in variables_of(others) else index.factor_of(variable)
+    is_steady = index.is_of_variables or variable not in variables_of(index.without(variable))
+    return index.factor_of(variable) if is_steady else None
 
 
 class Expressions:

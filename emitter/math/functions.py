@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
+from slicewise.emitter.lines import LineBuilder
 from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.math.terms import Term, mangled
 
@@ -55,7 +56,7 @@ def define(
     function = ir.Function(module, ir.FunctionType(parameters[0], parameters), name)
     function.linkage = "internal"
     function.attributes = _Attributes([*_PURE, *attributes])
-    builder = ir.IRBuilder(function.append_basic_block())
+    builder = LineBuilder(function.append_basic_block())
     result = formula(*(Term(builder, argument) for argument in function.args)).value
     function.ftype.return_type = function.return_value.type = result.type
     builder.ret(result)

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
+from slicewise.emitter.lines import LineBuilder
 from slicewise.emitter.values import lanes_of, splat
 
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
@@ -80,7 +81,8 @@ def intrinsic(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value
     function = module.globals.get(symbol)
     if function is None:
         function = ir.Function(module, ir.FunctionType(type_, [v.type for v in operands]), symbol)
-    return builder.call(function, operands)
+    call = builder.call_plainly if isinstance(builder, LineBuilder) else builder.call
+    return call(function, operands)
 
 
 def cast(builder: ir.IRBuilder, opcode: str, value: ir.Value, scalar: ir.Type) -> ir.Value:
