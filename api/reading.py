@@ -12,10 +12,12 @@ from slicewise.hlo import interpreter, parser
 from slicewise.hlo.errors import ParseError
 from slicewise.hlo.ir import Module
 from slicewise.hlo.variables import Variables
+from slicewise.passes.collector import collector_paused
 
 _FILE_NAME = re.compile(r"[^\n{}]{1,200}\.(?:hlo|txt|mlir)")
 
 
+@collector_paused()
 def parse(text: str, filename: str = "<text>") -> Module:
     """The verified module that HLO or StableHLO text spells. Errors name `filename`."""
     if isinstance(text, str) and _FILE_NAME.fullmatch(text):

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import Buffer, Code, Offset, Task
-from slicewise.emitter.interface import ARENA_ALIGNMENT, FINISHED, PARALLEL, POLL, VIOLATION
+from slicewise.emitter.interface import ARENA_ALIGNMENT, PARALLEL, POLL, VIOLATION, Effort
 from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.metadata import Annotator
 from slicewise.emitter.values import BYTE, INDEX, INT32, POINTER, VOID, index
@@ -75,7 +75,7 @@ class Frame:
         self.code = Code(self.function.append_basic_block("start"), self)
         self.stack_bytes = 0
         self.may_stop = False  # If so, its caller has to stop too when it does not return 0.
-        self.needs_optimizer = False
+        self.effort = Effort.TIDY
         self.handed: dict[ir.Value, ir.Value] = {}  # The caller's pointers, by their names here.
         self._entries: dict[int, ir.Value] = {}
         self._scratch: dict[tuple[str, int], Buffer] = {}
@@ -83,8 +83,10 @@ class Frame:
     def finish(self) -> None:
         self.prologue.branch(self.function.blocks[1])
         self.code.ret(INT32(0))
-        if not self.needs_optimizer:
-            add_attribute(self.function.attributes, FINISHED)
+        add_attribute(self.function.attributes, self.effort.attribute)
+
+    def needs(self, effort: Effort) -> None:
+        self.effort = max(self.effort, effort)
 
     def base(self, base: Base) -> ir.Value:
         if not isinstance(base, int):
@@ -143,7 +145,7 @@ class Frame:
         bases = list(dict.fromkeys(each.base for each in buffers))
         name = memory.module.get_unique_name("kernel")
         frame = Frame(memory, name, [*[POINTER] * len(bases), INDEX, INDEX])
-        frame.function.linkage, frame.needs_optimizer = "internal", self.needs_optimizer
+        frame.function.linkage, frame.effort = "internal", self.effort
         handed = [replace(each, base=frame.extra[bases.index(each.base)]) for each in buffers]
         begin, end = frame.extra[-2:]
         frame.code.loop(begin, end, lambda number: task(frame.code, handed, number))
@@ -160,8 +162,7 @@ class Frame:
         type_ = ir.FunctionType(VOID, [POINTER, INDEX, INDEX])
         task = ir.Function(self.memory.module, type_, f"{kernel.name}.task")
         task.linkage, task.attributes.alignstack = "internal", kernel.attributes.alignstack
-        if FINISHED in kernel.attributes:
-            add_attribute(task.attributes, FINISHED)
+        add_attribute(task.attributes, Effort.named_in(" ".join(kernel.attributes)).attribute)
         builder, loaded = ir.IRBuilder(task.append_basic_block()), []
         for position in range(shared.type.size):
             slot = builder.gep(task.args[0], [index(position)], source_etype=POINTER)

@@ -35,7 +35,6 @@ import numpy as np
 
 from slicewise.hlo.types import ArrayType, Path, Type
 
-FINISHED = '"slicewise-finished"'  # Marks a function that LLVM's optimizer has nothing to add to.
 ENTRY = "slicewise_main"
 PARALLEL, POLL, HOST, VIOLATION = (
     f"slicewise_{service}" for service in ("parallel", "poll", "host", "violation")
@@ -43,6 +42,22 @@ PARALLEL, POLL, HOST, VIOLATION = (
 BLAS_THREADS = "slicewise_blas_threads"
 NUMPY_SORTS = {"s32": "slicewise_sort_s32", "s64": "slicewise_sort_s64"}
 ARENA_ALIGNMENT = 64
+
+
+class Effort(IntEnum):
+    """How much of LLVM's optimizer a function can gain from. An attribute of it says so."""
+
+    TIDY = 0  # It is finished as it was written.
+    SIMPLIFY = 1  # Values can stay in registers, and work can leave loops.
+    VECTORIZE = 2  # All of O2.
+
+    @property
+    def attribute(self) -> str:
+        return f'"slicewise-effort"="{self.name.lower()}"'
+
+    @staticmethod
+    def named_in(attributes: str) -> Effort:
+        return next((each for each in Effort if each.attribute in attributes), Effort.VECTORIZE)
 
 
 class BlasThreads(IntEnum):

@@ -12,12 +12,12 @@ from llvmlite import ir
 
 from slicewise.emitter.across_lanes import emit_across_lanes
 from slicewise.emitter.code import Buffer
-from slicewise.emitter.effort import needs_optimizer
+from slicewise.emitter.effort import effort_for, effort_for_loops
 from slicewise.emitter.frames import Address, Frame, Memory, Operand
-from slicewise.emitter.interface import HOST, HostSite
+from slicewise.emitter.interface import HOST, Effort, HostSite
 from slicewise.emitter.loops import Buffers, LoopEmitter, tasks_of
 from slicewise.emitter.registers import emit_straight_line
-from slicewise.emitter.routines import FINISHED_ROUTINES, ROUTINES
+from slicewise.emitter.routines import ROUTINES
 from slicewise.emitter.sharing import positions_of, slices_inside
 from slicewise.emitter.values import INDEX, INT32, POINTER, index
 from slicewise.emitter.work import code_size, kernel_op, work_of
@@ -58,7 +58,7 @@ class Launcher:
         fits = self.inline_weight[in_a_loop] + weight <= most or (weight < 16 and in_a_loop)
         # A checked access compares with addresses that only the main function knows.
         if self.memory.is_checked:
-            self.main.needs_optimizer = True
+            self.main.needs(Effort.SIMPLIFY)
             self._emit(self.main, kernel, operands, read_only)
         elif self.launches[kernel.form] > 1 and not (fits and _gains_inline(kernel, weight)):
             self._call_shared(kernel, operands, read_only)
@@ -66,7 +66,7 @@ class Launcher:
             self._emit(self.main, kernel, operands, read_only)
         elif fits and not _is_best_alone(kernel, self.memory.target):
             self.inline_weight[in_a_loop] += weight
-            self.main.needs_optimizer = True  # It keeps values in registers from kernel to kernel.
+            self.main.needs(Effort.SIMPLIFY)  # It keeps values in registers between kernels.
             self._emit(self.main, kernel, operands, read_only)
         else:
             frame, pointers = self._outlined(operands, [])
@@ -83,9 +83,9 @@ class Launcher:
         self, frame: Frame, kernel: Kernel, operands: Sequence[Operand], read_only: Collection[int]
     ) -> None:
         buffers = [operand.within(frame) for operand in operands]
+        frame.needs(effort_for(kernel, self._forks(kernel)))
         if kernel.kind is KernelKind.LOOPS:
             share = partial(self._fork, frame, kernel, operands) if self._forks(kernel) else None
-            frame.needs_optimizer |= needs_optimizer(kernel.body, forks=share is not None)
             numbered: Buffers = dict(enumerate(buffers))
             LoopEmitter(frame.code, kernel.build, numbered, share, frame.is_checked).emit(
                 kernel.body
@@ -95,7 +95,6 @@ class Launcher:
         elif kernel.line is not None:
             emit_straight_line(frame.code, kernel.line, buffers, read_only, kernel.in_a_loop)
         else:
-            frame.needs_optimizer |= kernel_op(kernel).attrs["name"] not in FINISHED_ROUTINES
             _routine(frame, kernel, buffers)
 
     def _fork(
@@ -106,7 +105,7 @@ class Launcher:
             for key, b in buffers.items()
         }
         frame, pointers = self._outlined(list(operands.values()), [INDEX, INDEX])
-        frame.needs_optimizer = needs_optimizer(loop.body)
+        frame.needs(effort_for_loops(loop.body))
         inside = {key: operand.within(frame) for key, operand in operands.items()}
         LoopEmitter(frame.code, kernel.build, inside).emit_tasks(loop, *frame.extra[-2:])
         self._close(frame)
@@ -187,9 +186,12 @@ def _gains_inline(kernel: Kernel, weight: int) -> bool:
 
 
 def _is_best_alone(kernel: Kernel, target: Target) -> bool:
-    """A long kernel does not notice a call, and another thread can compile it. A large tile of
-    registers would be spilled if LLVM forwarded it to the next kernel."""
-    if kernel.line is None and work_of(kernel) >= tuning().outlined_from_work:
+    """A long kernel does not notice a call. Another thread can then compile it, with passes that
+    its caller may not need. A large tile would be spilled if LLVM forwarded it to the next one."""
+    least = tuning().outlined_from_work
+    if effort_for(kernel) is Effort.VECTORIZE:
+        least = tuning().vectorized_alone_from_work
+    if kernel.line is None and work_of(kernel) >= least:
         return True
     tiles = (each for each in walk(kernel.body) if isinstance(each, Scratch))
     return any(each.size > target.vector_bytes and each.is_in_registers for each in tiles)

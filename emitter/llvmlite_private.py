@@ -52,10 +52,17 @@ def parse_beside(module: binding.ModuleRef, text: str) -> binding.ModuleRef:
 
 
 def run_passes_unlocked(
-    manager: binding.ModulePassManager, module: binding.ModuleRef, builder: binding.PassBuilder
+    manager: binding.ModulePassManager | binding.FunctionPassManager,
+    code: binding.ModuleRef | binding.ValueRef,
+    builder: binding.PassBuilder,
 ) -> None:
-    """Without llvmlite's lock. No other thread may use the module's context, or these passes."""
-    binding.ffi.lib.LLVMPY_RunNewModulePassManager._cfn(manager, module, builder)
+    """Without llvmlite's lock, so no other thread may use the context. It frees the manager."""
+    library = binding.ffi.lib
+    if isinstance(manager, binding.ModulePassManager):
+        library.LLVMPY_RunNewModulePassManager._cfn(manager, code, builder)
+    else:
+        library.LLVMPY_RunNewFunctionPassManager._cfn(manager, code, builder)
+    free_passes(manager)
 
 
 def emit_object_unlocked(machine: binding.TargetMachine, module: binding.ModuleRef) -> bytes:
@@ -70,7 +77,7 @@ def emit_object_unlocked(machine: binding.TargetMachine, module: binding.ModuleR
     return code
 
 
-def free_passes(manager: binding.ModulePassManager) -> None:
+def free_passes(manager: binding.NewPassManager) -> None:
     """llvmlite's own `close` inherits a `_dispose` that does nothing, so the passes would leak."""
     binding.NewPassManager._dispose(manager)
     manager.detach()

@@ -13,8 +13,9 @@ from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
+from slicewise.emitter.effort import could_be_vectorized, spare_if_cold
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory, Operand
-from slicewise.emitter.interface import ENTRY
+from slicewise.emitter.interface import ENTRY, Effort
 from slicewise.emitter.launches import Launcher
 from slicewise.emitter.llvmlite_private import add_attribute
 from slicewise.emitter.loops import POISON
@@ -108,6 +109,8 @@ class ProgramEmitter:
             self._renew_allowance()
         self.emit_entry()
         self.main.finish()
+        if self.main.effort is Effort.TIDY:
+            spare_if_cold(self.main.function, self.work.of(self.program.module.entry)[0])
         self.annotator.attach(self.module, self.alias)
         for name, value in self.target.function_attributes.items():
             self.set_attribute(name, value)
@@ -180,8 +183,8 @@ class ProgramEmitter:
     def copy(self, op: Instruction) -> None:
         moves = moves_of(op)
         buffers = [tuple(self.operand(each).within(self.main) for each in move) for move in moves]
-        self.main.needs_optimizer |= is_small(moves[0][0]) or len(moves) > 1
         if is_small(moves[0][0]):
+            self.main.needs(Effort.SIMPLIFY)
             copy_through_registers(self.code, buffers, self.lanes)  # type: ignore[arg-type]
         elif len(moves) > 1:
             exchange(self.code, buffers)  # type: ignore[arg-type]
@@ -267,7 +270,10 @@ class ProgramEmitter:
         self.open_ended_loops += is_open_ended
         self.code.hides_counters = is_open_ended and self.open_ended_loops > tuning().analyzed_loops
         carried = [self._pointer(initial[k]) for k in moving]
+        first = len(self.main.function.blocks)
         self.returned[op] = state(self.code.loop_while(test, step, carried))
+        if could_be_vectorized(self.main.function.blocks[first:]):
+            self.main.needs(Effort.VECTORIZE)
         self.code.hides_counters = was_hiding
 
     def _needs_polls(self, loop: Instruction) -> bool:

@@ -37,9 +37,9 @@ class Substitution:
         return replace(statement, body=body)
 
     def write(self, write: Write) -> Write:
-        return Write(*self._moved(write.buffer, self.affine(write.offset)), self.expr(write.value))
+        return Write(*self.moved(write.buffer, self.affine(write.offset)), self.expr(write.value))
 
-    def _moved(self, buffer: Storage, offset: Affine) -> tuple[Storage, Affine]:
+    def moved(self, buffer: Storage, offset: Affine) -> tuple[Storage, Affine]:
         if buffer not in self._moves:
             return buffer, offset
         other, shift = self._moves[buffer]
@@ -74,7 +74,7 @@ class Substitution:
                 yield value
             index = self.affine(expr.index)
             if expr.op == "load":
-                return self.build.load(expr.element, *self._moved(expr.data, index))
+                return self.build.load(expr.element, *self.moved(expr.data, index))
             if expr.op == "choose" and (index.low >= 0 or index.high < 0):
                 return (yield expr.args[0 if index.low >= 0 else 1])
         args = []

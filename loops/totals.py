@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slicewise.hlo.types import PRED, ElementType
-from slicewise.loops.affine import ZERO, Affine, of
+from slicewise.loops.affine import ZERO, Affine, Variable, of
 from slicewise.loops.expressions import Expr, Expressions, variables_of
 from slicewise.loops.rewrites import require, written_outside
 from slicewise.loops.substitution import Substitution
@@ -69,6 +69,24 @@ def total_each_trip(build: Expressions, loop: Loop) -> Scratch:
     each = replace(loop, body=(parts.start(loop.position), *parts.loop.body))
     finish = replace(loop, body=(parts.finish(loop.position),))
     return Scratch(parts.tiles, loop.size, (replace(each, trips=Trips.INDEPENDENT), finish))
+
+
+def trips_apart(build: Expressions, scratch: Scratch, variable: Variable) -> Scratch:
+    """Lay out the tiles of `total_each_trip` trip by trip, where `sink` has interleaved them."""
+    trips = variable.extent
+
+    class Transposition(Substitution):
+        def moved(self, buffer: Storage, offset: Affine) -> tuple[Storage, Affine]:
+            if buffer not in scratch.tiles:
+                return buffer, offset
+            trip = of(variable).shifted(-variable.low)
+            rest = offset.plus(trip, -1)
+            factors = (rest.offset, *(k for _, k in rest.terms))
+            require(not any(k % trips for k in factors), "the trips have to be innermost")
+            within = Affine(tuple((a, k // trips) for a, k in rest.terms), rest.offset // trips)
+            return buffer, within.plus(trip, scratch.size // trips)
+
+    return replace(scratch, body=Transposition(build).body(scratch.body))
 
 
 def total_each_lane(build: Expressions, loop: Loop) -> Scratch:

@@ -150,10 +150,12 @@ class Tuning:
     sharing_from_weight: int = 800  # Of a program whose equal kernels share functions,
     shared_from_weight: int = 24  # and of such a kernel,
     work_of_a_call: int = 1_000  # unless it is in a loop and does less than this.
-    outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own.
-    part_size: int = 120  # Lines of finished IR that repay another thread of LLVM.
-    optimized_line: int = 2  # One that is to be optimized takes as long as so many,
-    vectorized_loop: int = 100  # and so does a loop in it.
+    outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own,
+    vectorized_alone_from_work: int = 2_000  # and of one that is left to the vectorizer.
+    work_per_cold_line: int = 5_000  # Of a program whose main function gets no effort at all.
+    part_size: int = 120  # Lines of IR to be tidied that repay another thread of LLVM.
+    optimized_line: int = 2  # One that gets more effort takes as long as so many,
+    vectorized_loop: int = 100  # and a loop that is to be vectorized as so many.
     inlined_math: int = 32  # Calls in one straight-line kernel. More would only slow the compiler.
     unbranched_extrema: int = 8  # So many in such a kernel are kept from becoming branches.
     densely_packed_cost: int = 4  # From this cost on, a step fills its vectors despite shuffles.

@@ -17,6 +17,7 @@ from functools import cache, lru_cache
 from llvmlite import binding
 
 from slicewise.emitter import llvmlite_private
+from slicewise.emitter.interface import Effort
 from slicewise.passes.target import Target
 from slicewise.runtime import system
 from slicewise.runtime.forking import delaying_fork
@@ -102,20 +103,26 @@ def _optimized(part: Part, target: Target) -> binding.ModuleRef:
     options.slp_vectorization = options.loop_unrolling = False
     with _own_machine(target) as machine:
         builder = binding.create_pass_builder(machine, options)
-        manager = _tidying_passes() if part.is_finished else builder.getModulePassManager()
+        is_whole = part.effort is Effort.VECTORIZE
+        manager = builder.getModulePassManager() if is_whole else _first_passes(part.effort)
         llvmlite_private.run_passes_unlocked(manager, module, builder)
-        llvmlite_private.free_passes(manager)
+        for function in module.functions if part.effort is Effort.SIMPLIFY else ():
+            if not function.is_declaration:
+                builder = binding.create_pass_builder(machine, options)  # Each serves one run.
+                llvmlite_private.run_passes_unlocked(
+                    builder.getFunctionPassManager(), function, builder
+                )
     return module
 
 
-def _tidying_passes() -> binding.ModulePassManager:
-    """They take a fifth of the time of O2."""
+def _first_passes(effort: Effort) -> binding.ModulePassManager:
     manager = binding.create_new_module_pass_manager()
     manager.add_always_inliner_pass()
     manager.add_global_dead_code_eliminate_pass()
-    manager.add_sroa_pass()
-    manager.add_simplify_cfg_pass()
-    manager.add_instruction_combine_pass()
+    if effort is Effort.TIDY:
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_instruction_combine_pass()
     return manager
 
 

@@ -1,7 +1,7 @@
 """Cuts a program's IR into modules that threads can compile side by side.
 
 It cuts only where LLVM would not look across anyway: at functions that are never inlined.
-Finished functions get modules of their own, since a list of passes applies to a whole module.
+Functions of different effort never share a module, as the same passes run on all of it.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from slicewise.emitter.interface import FINISHED
+from slicewise.emitter.interface import Effort
 from slicewise.passes.tuning import tuning
 
 _DEFINITION = re.compile(r'^define [^@]*@"([^"]*)".*\n\{\n(?:[^}\n].*\n|\n)*\}\n', re.MULTILINE)
@@ -21,7 +21,7 @@ _HELPERS = "slicewise."  # The math functions, of which each part has its own co
 
 class Part(NamedTuple):
     text: str
-    is_finished: bool  # All its functions are, or none.
+    effort: Effort
 
 
 def parts_of(ir_text: str, threads: int) -> list[list[Part]]:
@@ -29,30 +29,30 @@ def parts_of(ir_text: str, threads: int) -> list[list[Part]]:
     functions = {match[1]: match[0] for match in _DEFINITION.finditer(ir_text)}
     roots = {name: text for name, text in functions.items() if _stands_alone(name, text)}
     calls = {name: _NAME.findall(text, text.index("\n")) for name, text in functions.items()}
-    finished = {name for name, text in roots.items() if FINISHED in _header(text)}
+    efforts = {name: Effort.named_in(_header(text)) for name, text in roots.items()}
 
-    def cost(name: str, is_finished: bool) -> int:
+    def cost(name: str, effort: Effort) -> int:
         text = functions[name]
-        own = text.count("\n")
-        if not is_finished:
-            own = own * tuning().optimized_line + text.count("\nloop") * tuning().vectorized_loop
+        own = text.count("\n") * (1 if effort is Effort.TIDY else tuning().optimized_line)
+        if effort is Effort.VECTORIZE:
+            own += text.count("\nloop") * tuning().vectorized_loop
         inlined = (each for each in calls[name] if each in functions and each not in roots)
-        return own + sum(cost(each, is_finished) for each in inlined)
+        return own + sum(cost(each, effort) for each in inlined)
 
-    costs = {name: cost(name, name in finished) for name in roots}
+    costs = {name: cost(name, efforts[name]) for name in roots}
     spare = sum(costs.values()) - max(costs.values(), default=0)
     count = min(threads, len(roots), 1 + spare // tuning().part_size)
-    if count <= 1 and not finished:
-        return [[Part(ir_text, False)]]
+    if count <= 1 and set(efforts.values()) <= {Effort.VECTORIZE}:
+        return [[Part(ir_text, Effort.VECTORIZE)]]
     shares: list[list[str]] = [[] for _ in range(count)]
     for name in sorted(costs, key=costs.__getitem__, reverse=True):
         min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
     common = _DEFINITION.sub("", ir_text)
     return [
         [
-            Part(_part(own, functions, roots, calls, common), is_finished)
-            for is_finished in (False, True)
-            if (own := [name for name in share if (name in finished) is is_finished])
+            Part(_part(own, functions, roots, calls, common), effort)
+            for effort in Effort
+            if (own := [name for name in share if efforts[name] is effort])
         ]
         for share in shares
     ]

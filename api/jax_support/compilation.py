@@ -15,6 +15,7 @@ from slicewise.hlo.ir import Module
 from slicewise.jax_support import callbacks
 from slicewise.jax_support.extraction import Extract
 from slicewise.options import Options
+from slicewise.passes.collector import collector_paused
 from slicewise.source import Source
 
 _FILE = "<jax>"
@@ -55,7 +56,8 @@ class _JaxSource(Source):
         if self._module is None:
             from slicewise.hlo.parser import parse
 
-            module = parse(self.text, _FILE)
+            with collector_paused():
+                module = parse(self.text, _FILE)
             if self._has_callbacks:
                 callbacks.replace_callbacks(module, self.text)
             self._module = module

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from slicewise.loops.rewrites import peel, unroll, vectorize
+from slicewise.loops.rewrites import peel, strip, unroll, vector_obstacle, vectorize
 from slicewise.loops.schedule.nest import Nest, is_regular
 from slicewise.loops.tree import (
     Body,
@@ -14,6 +14,7 @@ from slicewise.loops.tree import (
     Trips,
     expressions_in,
     loops_in,
+    nested,
     replaced,
     work,
 )
@@ -22,6 +23,8 @@ from slicewise.passes.tuning import tuning
 
 
 def finish_innermost_loops(nest: Nest) -> None:
+    has_vectors = any(each.kind is Kind.VECTOR for each in loops_in(nest.body))
+
     def finished(body: Body, runs: int) -> Body:
         def change(loop: Statement) -> Body | None:
             if not isinstance(loop, Loop):
@@ -34,6 +37,8 @@ def finish_innermost_loops(nest: Nest) -> None:
                 return (unroll(loop),)
             if any(each.kind is Kind.VECTOR for each in loops_in(loop.body)):
                 return (loop,)
+            if has_vectors and (written_out := _without_llvm(nest, loop)):
+                return written_out
             hints = {"vectorize_predicate_enable": 1} if _is_masked(nest, loop) else {}
             loop, *tail = (loop,) if hints else _with_a_tail(nest, loop, runs)
             hints["interleave_count"] = _interleaving(nest, loop)
@@ -56,6 +61,22 @@ def _copies(statement: Statement) -> int:
     if not isinstance(statement, Loop):
         return inner
     return inner * -(-statement.count // statement.lanes)
+
+
+def _without_llvm(nest: Nest, loop: Loop) -> Body | None:
+    """One loop that is left to LLVM's vectorizer would double the time to compile its nest."""
+    if loop.trips is not Trips.INDEPENDENT or loop.positions is None or loops_in(loop.body):
+        return None
+    if not is_regular(loop.body, loop.variable) or vector_obstacle(loop):
+        return None
+    lanes = nest.lanes(loop.body)
+    step = lanes * _interleaving(nest, loop)
+    if loop.count <= lanes:
+        return (vectorize(loop, lanes),)
+    if loop.count % step:
+        return None
+    *outer, inner = strip(nest.build, loop, step)
+    return nested(outer, (vectorize(inner, lanes),))
 
 
 def _is_masked(nest: Nest, loop: Loop) -> bool:

@@ -7,6 +7,7 @@ are then moved inside, which makes every total a tile.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -16,11 +17,18 @@ from slicewise.loops.rewrites import compute_at, order, peel, sink, unroll, vect
 from slicewise.loops.schedule.blocks import choose_block
 from slicewise.loops.schedule.nest import Block, Nest, is_regular
 from slicewise.loops.schedule.products import factors_of
-from slicewise.loops.totals import subtotal, total_each_lane, total_each_trip, totals_of
+from slicewise.loops.totals import (
+    subtotal,
+    total_each_lane,
+    total_each_trip,
+    totals_of,
+    trips_apart,
+)
 from slicewise.loops.tree import (
     Body,
     Kind,
     Loop,
+    Scratch,
     Statement,
     Tile,
     Trips,
@@ -64,7 +72,7 @@ class _Sums:
         steps = self.summed[-1]
         levels, chunk = self._cut_chains(chunks)
         if chunk is not None:
-            nest.apply(chunk, partial(total_each_trip, self.build))
+            apart = self._total_each_chunk(chunk)
         # From the outside in, so that each adds to the totals of the last.
         parts = [self._regroup(each, each is levels[0]) for each in reversed(levels)][::-1]
         if block.spread > 1 and not levels:
@@ -81,6 +89,8 @@ class _Sums:
             self._sink(tiles, sunk, parts[0])  # One panel serves all rows before the next is made.
         for variable in reversed(outer if chunk is not None else ()):
             self._sink(variable, sunk, parts[-1])
+        if chunk is not None:
+            nest.body = replaced(nest.body, apart)
         if block.panel is not None:
             self._compute(tiles or (levels or self.summed)[0], block.panel, "panel")
         if block.staged is not None and block.m is not None:
@@ -166,6 +176,19 @@ class _Sums:
         is_innermost = block.spread == 1 and (block.n is None or block.kind is Kind.UNROLLED)
         is_real = all(each.tile.element.kind != "complex" for each in self.totals)
         return is_innermost and is_real and self.nest.core[1][-1].trips is not Trips.ORDERED
+
+    def _total_each_chunk(self, chunk: Variable) -> Callable[[Statement], Body | None]:
+        """Returns the change that puts each chunk's totals side by side, once all are there."""
+        (loop,) = (each for each in loops_in(self.nest.body) if each.variable is chunk)
+        scratch = total_each_trip(self.build, loop)
+        self.nest.apply(chunk, lambda _: scratch)
+
+        def apart(statement: Statement) -> Body | None:
+            if not isinstance(statement, Scratch) or statement.tiles != scratch.tiles:
+                return None
+            return (trips_apart(self.build, statement, chunk),)
+
+        return apart
 
     def _regroup(self, variable: Variable, is_innermost: bool) -> Tile:
         """Returns one of the new tiles."""
