@@ -43,6 +43,7 @@ class _Fitting(SimplifyingGraph):
     def __init__(self, names: Names, target: Target, use_blas: bool) -> None:
         super().__init__(names)
         self.target, self.use_blas, self.depth = target, use_blas, 0
+        self.copies: set[Instruction] = set()
 
     def add(self, opcode: str, operands: Values, type_: Type, attrs: dict[str, Any]) -> Instruction:
         if opcode == "dot" and _is_large(op := Instruction("", opcode, type_, (*operands,), attrs)):
@@ -59,5 +60,5 @@ class _Fitting(SimplifyingGraph):
         return (
             in_words(self, op, sides, self.target)
             or (library_dot(self, op, sides) if self.use_blas else None)
-            or with_copies(self, op, sides)
+            or with_copies(self, op, sides, self.copies)
         )

@@ -11,15 +11,19 @@ from slicewise.passes.graph import Graph
 from slicewise.passes.tuning import tuning
 
 
-def with_copies(graph: Graph, op: Instruction, sides: Sequence[Side]) -> Instruction | None:
+def with_copies(
+    graph: Graph, op: Instruction, sides: Sequence[Side], copies: set[Instruction]
+) -> Instruction | None:
+    """No operand among `copies` is copied again. One that was folded has no mark of its own."""
     for position, (side, other) in enumerate(zip(sides, sides[::-1], strict=True)):
-        if side.repeats:
+        if side.repeats or side.value in copies:
             continue
         is_smaller = (side.stored_size, 1 - position) < (other.stored_size, position)
         order = _planes(side, position) if is_unrolled(op) else _order(side, other, is_smaller)
         if order is not None and not (order == sorted(order) and side.value.attrs.get("is_stored")):
             moved = graph.op("transpose", side.value, dimensions=tuple(order))
             copy = side.moved(stored(graph, moved), order)
+            copies.add(copy.value)
             return dot_of(graph, op, [other, copy] if position else [copy, other])
     return None
 

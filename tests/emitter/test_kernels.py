@@ -132,6 +132,16 @@ def test_a_dot_uses_the_widest_vectors_of_its_target(cpu, features, register):
     )
 
 
+def test_a_large_dot_takes_a_small_constant_with_short_axes():
+    """The copy of such an operand is folded, and so looks like the operand again."""
+
+    def function(b, x):
+        table = b.constant(whole(6, 4, 3))
+        return b.op("dot", x, table, lhs_contracting_dims=[1], rhs_contracting_dims=[0])
+
+    agreed(function, whole(2000, 6))
+
+
 def test_tangled_shuffles_of_narrow_integers_compile():
     text = """ENTRY main {
       x = s16[5] parameter(0)
