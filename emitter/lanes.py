@@ -56,6 +56,8 @@ class LaneEvaluator(Evaluator):
                 self.known.pop(key, None)
 
     def store(self, store: Store) -> None:
+        if self._moves_a_complex_number(store):
+            return
         self.evaluate(store.roots)
         for buffer, offset, expr in store.writes:
             if self.lane is None:
@@ -65,6 +67,17 @@ class LaneEvaluator(Evaluator):
             else:
                 self._write_by_lanes(buffer, offset, self._vector(expr))
         self.forget([each.buffer for each in store.writes])
+
+    def _moves_a_complex_number(self, store: Store) -> bool:
+        """In one piece, where a load and a store would take it apart."""
+        (buffer, offset, value), *others = store.writes
+        is_move = value.op == "load" and value.element.kind == "complex" and not others
+        if not is_move or value.index is None or {buffer, value.data} - self.buffers.keys():
+            return False
+        source = self.buffers[value.data], self.offset(value.index)
+        self.code.copy(self.buffers[buffer], self.offset(offset), *source, 1)
+        self.forget([buffer])
+        return True
 
     def offset(self, affine: Affine) -> Offset:
         for value in computed_in(affine):

@@ -16,7 +16,7 @@ from slicewise.loops.across_lanes import across_lanes
 from slicewise.loops.expressions import Expressions
 from slicewise.loops.nests import nests_of
 from slicewise.loops.scalars import StraightLine, straight_line
-from slicewise.loops.tree import Body, Loop, Storage, When, evaluated_for, stores
+from slicewise.loops.tree import Body, Storage, evaluated_for, may_repeat, stores
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import (
     CONTROL_FLOW,
@@ -69,10 +69,7 @@ class Kernel:
         """For each input that is read, the outputs that are written once, just where it is read."""
         found: dict[Storage, set[Storage]] = {}
         for store, around in stores(self.body):
-            repeats = any(
-                isinstance(each, When) or (isinstance(each, Loop) and each.repeats)
-                for each in around
-            )
+            repeats = may_repeat(store, around)
             for expr in evaluated_for(store, around):
                 if expr.op == "load":
                     here = {

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from slicewise.hlo.types import ElementType
-from slicewise.loops.affine import Affine, Computed, Variable, fixed, of, weighted_sum
+from slicewise.loops.affine import Affine, Variable, fixed, of, weighted_sum
 from slicewise.loops.expressions import Expr, closure, computed_in, uses
 from slicewise.passes.costs import OPCODE_COSTS
 
@@ -111,11 +111,6 @@ class Loop:
         """Whether it becomes code without a branch or a mask that is computed at run time."""
         has_no_counter = self.kind in (Kind.UNROLLED, Kind.VECTOR) or self.count <= 1
         return has_no_counter and self.positions is not None
-
-    @property
-    def repeats(self) -> bool:
-        """Whether its last tile is moved back to end with the array, so some trips run twice."""
-        return any(isinstance(atom, Computed) for atom, _ in self.start.terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +217,15 @@ def stores(body: Body, around: Around = ()) -> Iterator[tuple[Store, Around]]:
             yield statement, around
         else:
             yield from stores(statement.body, (*around, statement))
+
+
+def may_repeat(store: Store, around: Around) -> bool:
+    """Whether it may write an element twice, as a last tile that is moved back does."""
+    places = [each.start for each in around if isinstance(each, Loop)]
+    places += [each.offset for each in store.writes]
+    moves = (uses(value) for place in places for value in computed_in(place))
+    is_moved = any(isinstance(each, Variable) for used in moves for each in used)
+    return is_moved or any(isinstance(each, When) for each in around)
 
 
 def evaluated_for(store: Store, around: Around) -> list[Expr]:

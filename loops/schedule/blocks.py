@@ -24,6 +24,8 @@ def choose_block(nest: Nest) -> Block:
         vectors //= min(nest.lanes((store,)), n.extent)
     else:
         vectors *= 2
+    if plain.kind is Kind.UNROLLED:  # LLVM takes the rows apart with shuffles.
+        vectors = vectors * n.extent * plain.width * 3 // (2 * nest.lanes((store,)))
     vectors = vectors * max(work((store,)) - 3, 2) // 2
     waits = 0 if n in nest.kept else 2 * tuning().latency * math.prod(v.extent for v in nest.kept)
     options = [replace(plain, cycles=vectors + waits), *dot_blocks(nest)]

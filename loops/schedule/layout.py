@@ -6,10 +6,10 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from slicewise.loops.affine import Affine, Quotient, Variable
+from slicewise.loops.affine import ZERO, Affine, Quotient, Variable
 from slicewise.loops.expressions import uses
-from slicewise.loops.rewrites import can_merge, merge, split, unroll
-from slicewise.loops.schedule.nest import Nest
+from slicewise.loops.rewrites import can_merge, merge, split, unroll, vectorize
+from slicewise.loops.schedule.nest import Nest, is_regular
 from slicewise.loops.tree import Trips, accesses, expressions_in, indices_in, loops_in, stores, work
 from slicewise.passes.tuning import tuning
 
@@ -69,15 +69,34 @@ def walk_in_strips(nest: Nest) -> None:
     if len(variables) < 2 or math.prod(v.extent for v in variables) < tuning().transposed_from:
         return
     *others, inner = variables
-    crossing = [each for each in _offsets(nest) if abs(each.factor_of(inner)) >= strip // 2]
-    partner = next((v for v in others for each in crossing if abs(each.factor_of(v)) == 1), None)
+    row: list[Variable] = []  # A short last axis that all arrays share moves as one element.
+    if (
+        inner.extent <= strip
+        and others[1:]
+        and all(x.factor_of(inner) == 1 for x in _offsets(nest))
+    ):
+        row, inner = [inner], others.pop()
+    unit = math.prod(each.extent for each in row)
+    crossing = [each for each in _offsets(nest) if abs(each.factor_of(inner)) > unit]
+    pairs = ((v, each) for v in others for each in crossing if abs(each.factor_of(v)) == unit)
+    partner, source = next(pairs, (None, ZERO))
     has_borders = any(each.op == "choose" for each in expressions_in(nest.body))
     if partner is None or has_borders or inner.extent <= strip:
         return
+    others.remove(partner)
+    if source.factor_of(inner) == partner.extent < tuning().short_loop:
+        nest.order([*others, inner, partner])
+        nest.reasons.append(
+            f"The {partner.extent} columns of an array are taken apart in one pass."
+        )
+        return
     widths = (w for w in range(strip // 2, 2 * strip + 1, 2) if inner.extent % w == 0)
     width = min(widths, key=lambda w: (w % strip != 0, w < strip, abs(w - strip)), default=strip)
-    others.remove(partner)
-    nest.order([*others, nest.tile(inner, width), partner, inner])
+    nest.order([*others, nest.tile(inner, width), partner, inner, *row])
+    if row and is_regular((nest.core[0],), row[0]):
+        nest.apply(row[0], partial(vectorize, lanes=nest.lanes(nest.body)))
+    elif work((nest.core[0],)) <= 2:  # Gathers and scatters would be slower than plain moves.
+        nest.apply(inner, lambda loop: replace(loop, hints=(("vectorize_width", 1),)))
     nest.reasons.append(f"A transposed array is read in strips of {width}, to use its lines whole.")
 
 

@@ -136,6 +136,14 @@ class _Sums:
         later = tuning().chain if any(each.is_rounded for each in self.totals) else math.inf
         if block.panel or block.staged or (later < math.inf and self._is_a_tile_of_a_dot()):
             limit = most = float(tuning().dot_chain)
+            # A few totals wait for their own sums, unless the processor can overlap several runs.
+            totals = block.rows * -(-block.width * block.spread // block.lanes)
+            if (
+                totals < tuning().latency
+                and not (block.panel or block.staged)
+                and block.spread == 1
+            ):
+                limit = most = min(limit, tuning().chain // 2)
         elif later == math.inf:
             limit = most = later
         elif self._is_left_to_llvm():

@@ -107,6 +107,12 @@ def test_split():
     """)
 
 
+def test_strip_counts_from_zero_and_moves_the_last_strip_back():
+    text = rewritten(COPIED, lambda build, loop: rewrites.strip(build, loop, 4)[0], 1)
+    assert "start=up_to(6, minimum(index(4 * i1), s64(6))), size=1" in text
+    assert "for i3 in serial(0, 4):" in text
+
+
 def test_merge():
     assert rewritten(COPIED, rewrites.merge) == lines("""
         for i0 in serial(0, 60):

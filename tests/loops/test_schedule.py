@@ -8,6 +8,7 @@ from support.stages import checked_stages
 
 import slicewise
 from slicewise.loops.affine import Quotient
+from slicewise.loops.rewrites import strip
 from slicewise.loops.tree import Kind, expressions_in, indices_in, loops_in
 from slicewise.verification import check_plan
 
@@ -75,6 +76,22 @@ def test_a_tile_of_scratch_has_a_scope_of_its_own():
     executable = scheduled(lambda b, x, y: x @ y.T, whole(50, 70), whole(40, 70))
     assert "panel=f32" in executable.loops
     assert any("panel" in line for line in executable.llvm_ir.splitlines() if line.startswith("!"))
+
+
+def test_a_strip_of_a_tile_that_is_moved_back_is_not_computed_in_place():
+    def scheduler(nest):
+        (variable,) = nest.kept
+        nest.tile(variable, 128, overlap=True)
+        nest.apply(variable, lambda loop: strip(nest.build, loop, 16)[0])
+
+    module = slicewise.parse("""HloModule m, input_output_alias={ {}: (0, {}, may-alias) }
+        ENTRY main {
+          x = f32[200] parameter(0)
+          ROOT y = f32[200] add(x, x)
+        }""")
+    executable = compiled(module, scheduler=scheduler, donate=True)
+    check_plan(executable)
+    assert_same(executable(whole(200)), 2 * whole(200))
 
 
 PROGRAMS = [
