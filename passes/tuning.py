@@ -119,6 +119,7 @@ class Tuning:
     short_loop: int = 8  # Fewer trips than this do not repay a loop.
     unrolled_expressions: int = 400  # In all the trips of such a loop.
     interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.
+    work_of_a_gather: int = 4  # For each strided access, up to which a loop stays scalar.
     masked_from_cost: int = 32  # Of a trip that hardly notices the cost of a mask.
     tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
     transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
+from slicewise.loops.expressions import stride_of
 from slicewise.loops.rewrites import peel, strip, unroll, vector_obstacle, vectorize
 from slicewise.loops.schedule.nest import Nest, is_regular
 from slicewise.loops.tree import (
@@ -12,10 +14,12 @@ from slicewise.loops.tree import (
     Loop,
     Statement,
     Trips,
+    accesses,
     expressions_in,
     loops_in,
     nested,
     replaced,
+    stores,
     work,
 )
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
@@ -39,6 +43,8 @@ def finish_innermost_loops(nest: Nest) -> None:
                 return (loop,)
             if has_vectors and (written_out := _without_llvm(nest, loop)):
                 return written_out
+            if _is_mostly_gathers(loop):
+                return (replace(loop, hints=(("vectorize_width", 1),)),)
             hints = {"vectorize_predicate_enable": 1} if _is_masked(nest, loop) else {}
             loop, *tail = (loop,) if hints else _with_a_tail(nest, loop, runs)
             hints["interleave_count"] = _interleaving(nest, loop)
@@ -77,6 +83,16 @@ def _without_llvm(nest: Nest, loop: Loop) -> Body | None:
         return None
     *outer, inner = strip(nest.build, loop, step)
     return nested(outer, (vectorize(inner, lanes),))
+
+
+def _is_mostly_gathers(loop: Loop) -> bool:
+    """Whether vectors would spend longer on collecting their lanes than they save."""
+    far = 0
+    for store, around in stores(loop.body):
+        copies = math.prod(each.count for each in around if isinstance(each, Loop))
+        strides = (stride_of(offset, loop.variable) or 0 for _, offset in accesses(store))
+        far += copies * sum(abs(stride) > tuning().short_loop for stride in strides)
+    return far > 1 and work(loop.body) <= tuning().work_of_a_gather * far
 
 
 def _is_masked(nest: Nest, loop: Loop) -> bool:

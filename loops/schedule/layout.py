@@ -95,8 +95,6 @@ def walk_in_strips(nest: Nest) -> None:
     nest.order([*others, nest.tile(inner, width), partner, inner, *row])
     if row and is_regular((nest.core[0],), row[0]):
         nest.apply(row[0], partial(vectorize, lanes=nest.lanes(nest.body)))
-    elif work((nest.core[0],)) <= 2:  # Gathers and scatters would be slower than plain moves.
-        nest.apply(inner, lambda loop: replace(loop, hints=(("vectorize_width", 1),)))
     nest.reasons.append(f"A transposed array is read in strips of {width}, to use its lines whole.")
 
 
