@@ -182,6 +182,11 @@ class Frame:
         with self.code.if_then(self.code.icmp_signed("!=", status, INT32(0)), likely=False):
             self.code.ret(status)
 
+    def end_block(self) -> None:
+        """With a branch that is never taken, and that LLVM cannot remove or merge with another."""
+        number = INT32(len(self.function.blocks))
+        self.stop_unless_zero(self.code.sub(self.code.opaque(number), number))
+
     def annotate(self, access: ir.Instruction, *buffers: Buffer) -> None:
         self.memory.annotator.annotate(access, [s for buffer in buffers for s in buffer.slices])
 

@@ -138,6 +138,8 @@ class Launcher:
         status = main.code.call(frame.function, [main.table, main.arena, main.context, *pointers])
         if frame.may_stop:
             main.stop_unless_zero(status)
+        elif len(main.code.block.instructions) > tuning().longest_block:
+            main.end_block()
 
     def _outlined(
         self, operands: Sequence[Operand], more: Sequence[ir.Type]

@@ -154,6 +154,7 @@ class Tuning:
     outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own,
     vectorized_alone_from_work: int = 2_000  # and of one that is left to the vectorizer.
     work_per_cold_line: int = 5_000  # Of a program whose main function gets no effort at all.
+    longest_block: int = 400  # Lines. Across calls, the register allocator takes quadratic time.
     part_size: int = 120  # Lines of IR to be tidied that repay another thread of LLVM.
     optimized_line: int = 2  # One that gets more effort takes as long as so many,
     vectorized_loop: int = 100  # and a loop that is to be vectorized as so many.

@@ -82,3 +82,19 @@ def test_a_program_in_parts_gives_the_bits_of_the_whole():
         executable(*arrays), slicewise.compile(module, threads=1)(*arrays), strict=True
     ):
         np.testing.assert_array_equal(got, want)
+
+
+def test_a_long_run_of_calls_is_cut_into_blocks_that_llvm_keeps():
+    def function(b, x):
+        for _ in range(40):
+            x = x - x.max()
+            x = b.maximum(x + 1, -2)
+        return x
+
+    with tuned(longest_block=30):
+        text = slicewise.compile(built(function, whole(300))).optimized_ir
+        agreed(function, whole(300))
+    blocks = re.search(r"@slicewise_main\(.*?\n}", text, re.DOTALL)[0].split("\n\n")
+    calls = [block.count("@shared") for block in blocks]
+    assert sum(calls) >= 39
+    assert max(calls) <= 15

@@ -29,6 +29,7 @@ _EAGER = {
     "shared_from_weight": 0,
     "work_of_a_call": 0,
     "part_size": 1,
+    "longest_block": 10,
     "work_per_cold_line": 0,
     "vectorized_alone_from_work": 20,
     "outlined_from_work": 50,
