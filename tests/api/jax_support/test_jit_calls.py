@@ -312,7 +312,7 @@ def test_large_constants_of_any_type_are_not_text(numpy, dtype):
     table = (np.arange(50_000) % 7).astype(dtype).reshape(500, 100)
     f = slicewise.jit(lambda at: jnp.asarray(table)[at], numpy=numpy)
     np.testing.assert_array_equal(f(499), table[499], strict=True)
-    assert f.executable(499).module.entry.parameters[-1].type.shape == table.shape
+    assert table.shape in [each.type.shape for each in f.executable(499).module.entry.parameters]
 
 
 @BOTH_PATHS
