@@ -41,7 +41,7 @@ def compile(
         checked: Confirm at run time that every access stays inside its slices.
         donate: Let the program consume the parameters that the module marks as donors.
         threads: Threads for large loop nests. None is as many as the process may use.
-        policies: Clustering policies, tried before the built-in ones.
+        policies: Clustering policies, which narrow what the built-in ones fuse.
         filter: Which instructions the policies may cluster.
         variables: The store behind `variable` ops, if not the process's default one.
         externals: Functions for `external` ops, ahead of those from `register_op`.

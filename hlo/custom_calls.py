@@ -48,7 +48,7 @@ def is_annotation(op: Instruction) -> bool:
 def describe_target(target: str) -> str:
     """How an error names a custom call that cannot run."""
     if target == CALLBACK_TARGET:
-        return f"custom call {target} (a host callback, which runs only through slicewise.jit)"
+        return f"custom call {target} (a host callback, which needs slicewise.jit or enable)"
     return f"custom call {target[:80]!r}"
 
 
