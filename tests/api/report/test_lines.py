@@ -121,7 +121,7 @@ def test_what_a_gradient_saves_counts_for_the_line_that_computed_it():
     def loss(x):
         def step(x, _):
             y = jnp.exp(x)  # costly
-            return y - 1.5, None
+            return y[::-1] - 1.5, None  # Mixing the elements keeps it from running in tiles.
 
         return lax.scan(step, x, length=100)[0].sum()
 
