@@ -204,7 +204,10 @@ def test_a_program_is_timed_on_the_arguments_of_its_first_call_if_they_were_kept
     assert seen[0] == X.tolist() and (2 * X).tolist() not in seen
 
 
-def test_an_interrupt_ends_an_endless_loop_as_itself(backend):
+def test_an_interrupt_ends_an_endless_loop_as_itself(backend, request):
+    # A shell starts a background job with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     spin = jax.jit(lambda x: lax.while_loop(lambda x: x < 2, jnp.cos, x))
     spin(3.0)
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
