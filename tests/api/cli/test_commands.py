@@ -32,7 +32,7 @@ main {
     [
         ("", "!alias.scope", "ModuleID = '<string>'"),
         ("--alias none", "define", "!alias.scope"),
-        ("--optimized", "local_unnamed_addr", ".globl"),
+        ("--optimized", "source_filename", "start:"),
         ("--assembly", ".globl", "define"),
         ("--buffers", "arena: ", "define"),
         ("--loops", "# '", "define"),
