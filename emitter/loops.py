@@ -137,7 +137,8 @@ class LoopEmitter:
         build, positions = self.build, loop.positions
         if positions is None:
             # The loops around decide how much of it runs, which makes a mask.
-            at, variable = build.integer(of(loop.variable)), loop.variable
+            variable = loop.variable
+            at = build.integer(Affine(((variable, 1),)))  # `of` would fold a range of one value.
             above = build.compare("GE", at, build.constant(S64, variable.low))
             below = build.compare("LE", at, build.constant(S64, variable.high))
             loop = replace(loop, body=(When(build.op("and", PRED, above, below), loop.body),))

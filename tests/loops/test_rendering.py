@@ -32,6 +32,16 @@ def test_the_last_tile_of_a_vector_loop_is_masked(lanes):
     np.testing.assert_array_equal(loops(x)[0], x + np.arange(21))
 
 
+def test_a_vector_loop_over_one_value_runs_only_in_the_tile_that_has_it():
+    loops = LoopText("""
+        def kernel(in0: f32[3], out0: f32[3]):
+            for t in serial(0, 3):
+                for i in vector(5, 6, start=4 * t, size=4, lanes=4):
+                    out0[t] = in0[t]
+    """)
+    assert loops(np.float32([1, 2, 3]))[0].tolist() == [UNWRITTEN, 2, UNWRITTEN]
+
+
 def test_a_tile_in_registers_is_transposed_between_vectors():
     loops = LoopText("""
         def kernel(in0: f32[4, 8], out0: f32[8, 4]):

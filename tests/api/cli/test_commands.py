@@ -32,7 +32,7 @@ main {
     [
         ("", "!alias.scope", "ModuleID = '<string>'"),
         ("--alias none", "define", "!alias.scope"),
-        ("--optimized", "source_filename", "start:"),
+        ("--optimized", "source_filename", "entry:"),
         ("--assembly", ".globl", "define"),
         ("--buffers", "arena: ", "define"),
         ("--loops", "# '", "define"),
