@@ -231,6 +231,9 @@ def compute_at(build: Expressions, loop: Loop, values: Sequence[Expr], name: str
         if each.variable in needs:
             needs |= variables_of(each.start)
             loops.insert(0, replace(each, trips=Trips.INDEPENDENT, kind=Kind.SERIAL, lanes=1))
+    guards = (x for x in walk(loop.body) if isinstance(x, When) and {*values} & {*x.expressions})
+    guarded = {each.variable for guard in guards for each in loops_in(guard.body)}
+    require(needs.isdisjoint(guarded), "a condition needs a value outside the loops of the others")
     tiles = tuple(Tile(build.fresh(name), value.element) for value in values)
     place = position_in(loops)
     filling = nested(loops, (Store(tuple(map(Write, tiles, [place] * len(tiles), values))),))

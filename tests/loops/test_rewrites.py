@@ -32,6 +32,13 @@ SUMMED = """
                     total[0] = add(total[0], in0[8 * i + k], reassociate=True)
                 out0[i] = total[0]
 """
+GUARDED = """
+    def kernel(in0: f32[4], out0: f32[4, 4]):
+        for i in serial(0, 4):
+            if is_finite(abs(in0[i]), type=pred):
+                for j in serial(0, 4):
+                    out0[4 * i + j] = negate(in0[j])
+"""
 RUNNING = """
     def kernel(in0: f32[4, 4], out0: f32[1]):
         for i in serial(0, 4, trips='ordered'):
@@ -69,10 +76,10 @@ def interchanged(build, loop):
     return rewrites.order(loop, [loop.body[0].variable, loop.variable])
 
 
-def computed(opcode):
+def computed(*opcodes):
     def rewrite(build, loop):
-        values = [each for each in expressions_in(loop.body) if each.op == opcode]
-        return rewrites.compute_at(build, loop, values[:1], "made")
+        values = [each for each in expressions_in(loop.body) if each.op in opcodes]
+        return rewrites.compute_at(build, loop, values, "made")
 
     return rewrite
 
@@ -192,6 +199,7 @@ def test_a_regrouped_sum_has_totals_of_its_own(rewrite, expected):
         (SCALED, rewrites.merge, "contiguous"),
         (SCALED, lambda build, loop: rewrites.split(build, loop, 4), "divide"),
         (PADDED, computed("load"), "not evaluated on every trip"),
+        (GUARDED, computed("abs", "negate"), "outside the loops of the others"),
         (SUMMED, lambda _, loop: rewrites.vectorize(loop, 4), "share a tile"),
     ],
 )
