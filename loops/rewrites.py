@@ -71,7 +71,7 @@ def can_merge(loop: Loop) -> bool:
     if len(loops) < 2 or loop.trips is not loops[1].trips:
         return False
     outer, inner = loops[:2]
-    indices = indices_in(inner.body) + [each.start for each in loops_in(inner.body)]
+    indices = indices_in(inner.body)
     indices += [a.dividend for each in indices for a in each.atoms() if isinstance(a, Quotient)]
     return all(each.is_plain and each.start == ZERO for each in (outer, inner)) and all(
         each.factor_of(outer.variable) == each.factor_of(inner.variable) * inner.size
@@ -224,8 +224,10 @@ def compute_at(build: Expressions, loop: Loop, values: Sequence[Expr], name: str
     require(needs.isdisjoint(w.buffer for w in writes_in(loop.body)), "the loop changes them")
     roots = (r for each in walk(loop.body) if isinstance(each, Store | When) for r in each.roots)
     require(always_evaluated(roots).issuperset(values), "a value is not evaluated on every trip")
-    starts = closure(value for each in loops_in((loop,)) for value in computed_in(each.start))
-    require(set(values).isdisjoint(starts), "a value decides where a loop starts")
+    places = [each.start for each in loops_in((loop,))]
+    places += [each.offset for each in writes_in(loop.body) if loop.trips is not Trips.ORDERED]
+    deciding = closure(value for each in places for value in computed_in(each))
+    require(set(values).isdisjoint(deciding), "a value decides where a trip starts or writes")
     loops: list[Loop] = []
     for each in reversed(paths.pop()):
         if each.variable in needs:

@@ -224,7 +224,8 @@ def may_repeat(store: Store, around: Around) -> bool:
     places = [each.start for each in around if isinstance(each, Loop)]
     places += [each.offset for each in store.writes]
     moves = (uses(value) for place in places for value in computed_in(place))
-    is_moved = any(isinstance(each, Variable) for used in moves for each in used)
+    # Only an index that comes from the inputs alone is the same on every trip.
+    is_moved = not all(used and all(isinstance(each, int) for each in used) for used in moves)
     return is_moved or any(isinstance(each, When) for each in around)
 
 
@@ -250,8 +251,11 @@ def accesses(store: Store) -> list[tuple[Storage, Affine]]:
 
 
 def indices_in(body: Body) -> list[Affine]:
-    inside = [expr.index for expr in expressions_in(body) if expr.index is not None]
-    return inside + [each.offset for each in writes_in(body)]
+    """Those of its values, its writes, and the starts of its loops."""
+    starts = [each.start for each in loops_in(body)]
+    values = [*expressions_in(body), *closure(v for each in starts for v in computed_in(each))]
+    inside = [expr.index for expr in values if expr.index is not None]
+    return inside + [each.offset for each in writes_in(body)] + starts
 
 
 def replaced(body: Body, change: Callable[[Statement], Body | None]) -> Body:

@@ -39,6 +39,13 @@ GUARDED = """
                 for j in serial(0, 4):
                     out0[4 * i + j] = negate(in0[j])
 """
+MOVED_BACK = """
+    def kernel(in0: f32[6], out0: f32[6]):
+        for t in serial(0, 2):
+            for once in serial(0, 1):
+                for i in serial(0, 6, start=up_to(2, minimum(index(4 * t), s64(2))), size=4):
+                    out0[i] = in0[i]
+"""
 RUNNING = """
     def kernel(in0: f32[4, 4], out0: f32[1]):
         for i in serial(0, 4, trips='ordered'):
@@ -197,6 +204,7 @@ def test_a_regrouped_sum_has_totals_of_its_own(rewrite, expected):
         (RUNNING, totals.subtotal, "one element of each tile"),
         (RUNNING, totals.total_each_lane, "free to regroup"),
         (SCALED, rewrites.merge, "contiguous"),
+        (MOVED_BACK, rewrites.merge, "contiguous"),
         (SCALED, lambda build, loop: rewrites.split(build, loop, 4), "divide"),
         (PADDED, computed("load"), "not evaluated on every trip"),
         (GUARDED, computed("abs", "negate"), "outside the loops of the others"),

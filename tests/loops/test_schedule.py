@@ -8,7 +8,7 @@ from support.stages import checked_stages
 
 import slicewise
 from slicewise.loops.affine import Quotient
-from slicewise.loops.rewrites import strip
+from slicewise.loops.rewrites import peel, strip
 from slicewise.loops.tree import Kind, expressions_in, indices_in, loops_in
 from slicewise.verification import check_plan
 
@@ -78,10 +78,12 @@ def test_a_tile_of_scratch_has_a_scope_of_its_own():
     assert any("panel" in line for line in executable.llvm_ir.splitlines() if line.startswith("!"))
 
 
-def test_a_strip_of_a_tile_that_is_moved_back_is_not_computed_in_place():
+@pytest.mark.parametrize("is_peeled", [False, True])
+def test_a_strip_of_a_tile_that_is_moved_back_is_not_computed_in_place(is_peeled):
     def scheduler(nest):
         (variable,) = nest.kept
-        nest.tile(variable, 128, overlap=True)
+        counter = nest.tile(variable, 128, overlap=True)
+        nest.apply(counter, lambda loop: peel(nest.build, loop, [1] * is_peeled))
         nest.apply(variable, lambda loop: strip(nest.build, loop, 16)[0])
 
     module = slicewise.parse("""HloModule m, input_output_alias={ {}: (0, {}, may-alias) }
