@@ -80,6 +80,12 @@ class Frame:
         self._entries: dict[int, ir.Value] = {}
         self._scratch: dict[tuple[str, int], Buffer] = {}
 
+    def beside(self, name: str, extra: Sequence[ir.Type]) -> Frame:
+        """Another function of the same program, which only the program can call."""
+        frame = Frame(self.memory, self.memory.module.get_unique_name(name), extra)
+        frame.function.linkage = "internal"
+        return frame
+
     def finish(self) -> None:
         self.prologue.branch(self.function.blocks[1])
         self.code.ret(INT32(0))
@@ -143,9 +149,8 @@ class Frame:
             self.code.loop(0, count, lambda number: task(self.code, buffers, number))
             return
         bases = list(dict.fromkeys(each.base for each in buffers))
-        name = memory.module.get_unique_name("kernel")
-        frame = Frame(memory, name, [*[POINTER] * len(bases), INDEX, INDEX])
-        frame.function.linkage, frame.effort = "internal", self.effort
+        frame = self.beside("kernel", [*[POINTER] * len(bases), INDEX, INDEX])
+        frame.effort = self.effort
         handed = [replace(each, base=frame.extra[bases.index(each.base)]) for each in buffers]
         begin, end = frame.extra[-2:]
         frame.code.loop(begin, end, lambda number: task(frame.code, handed, number))

@@ -120,7 +120,7 @@ class Launcher:
         positions, addresses = positions_of(operands, len(kernel.computation.parameters))
         key = kernel.form, positions, read_only, memory.in_a_task
         if key not in self.shared:
-            frame = self.shared[key] = self._function(SHARED, [POINTER] * len(addresses))
+            frame = self.shared[key] = self.main.beside(SHARED, [POINTER] * len(addresses))
             slices = slices_inside(operands, positions)
             inside = [
                 Operand(Address(frame.extra[pointer], offset), operand.type, (slices[group],))
@@ -147,14 +147,9 @@ class Launcher:
         """A new function, and the pointers of its caller that it has to be given."""
         bases = (operand.address.base for operand in operands)
         pointers = [b for b in dict.fromkeys(bases) if not isinstance(b, int | ir.GlobalValue)]
-        frame = self._function("kernel", [*[POINTER] * len(pointers), *more])
+        frame = self.main.beside("kernel", [*[POINTER] * len(pointers), *more])
         frame.handed = dict(zip(pointers, frame.extra, strict=False))
         return frame, pointers
-
-    def _function(self, name: str, extra: Sequence[ir.Type]) -> Frame:
-        frame = Frame(self.memory, self.memory.module.get_unique_name(name), extra)
-        frame.function.linkage = "internal"
-        return frame
 
     def _close(self, frame: Frame) -> None:
         frame.finish()

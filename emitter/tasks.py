@@ -37,12 +37,6 @@ def share_trips(
     return worker
 
 
-def _frame(main: Frame, extra: Sequence[ir.Type]) -> Frame:
-    frame = Frame(main.memory, main.memory.module.get_unique_name("tiles"), extra)
-    frame.function.linkage = "internal"
-    return frame
-
-
 def _fetch_and_add(frame: Frame, queue: ir.Value, position: int, amount: int) -> ir.Value:
     pointer = frame.code.gep(queue, [index(position)], source_etype=INDEX)
     return frame.code.atomic_rmw("add", pointer, index(amount), "monotonic")
@@ -50,7 +44,7 @@ def _fetch_and_add(frame: Frame, queue: ir.Value, position: int, amount: int) ->
 
 def _worker(main: Frame, count: int, tasks: int, trips: int, chunk: int, trip: Trip) -> Frame:
     """Runs chunks of trips until none is left."""
-    frame = _frame(main, [POINTER] * (count + 2))
+    frame = main.beside("tiles", [POINTER] * (count + 2))
     frame.function.attributes.add("noinline")
     code, (cells, queue) = frame.code, frame.extra[-2:]
     cells.attributes.align = ARENA_ALIGNMENT
@@ -70,7 +64,7 @@ def _worker(main: Frame, count: int, tasks: int, trips: int, chunk: int, trip: T
 
 def _joiner(main: Frame, worker: Frame, count: int, cells: Slice, tasks: int) -> Frame:
     """What a thread calls. It ignores the range that it is offered, and goes by the queue."""
-    frame = _frame(main, [*[POINTER] * (count + 1), INDEX, INDEX])
+    frame = main.beside("tiles", [*[POINTER] * (count + 1), INDEX, INDEX])
     code, module, (*pointers, queue) = frame.code, main.memory.module, frame.extra[:-2]
 
     def call_c(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:

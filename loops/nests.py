@@ -19,7 +19,7 @@ from slicewise.loops.elements import (
 )
 from slicewise.loops.expressions import Expr, Expressions, uses
 from slicewise.loops.tree import Body, Scratch, Store, Tile, Trips, When, Write, nested, over
-from slicewise.passes.costs import is_unrolled, iteration_space
+from slicewise.passes.costs import is_looped, is_unrolled, iteration_space
 from slicewise.passes.flat import outputs, producer_of, simple_combiner
 from slicewise.passes.updates import scatter_window
 
@@ -69,7 +69,7 @@ class _Nest:
         for op, buffers in by_producer.items():
             if op.opcode == "scatter":
                 return self._scatter(op, buffers, variables) if all(space) else ()
-            if op.opcode == "reduce" and not is_unrolled(op):
+            if is_looped(op, "reduce"):
                 self._reduce(op, buffers, variables)
             elif op.opcode == "dynamic-update-slice":
                 offset = self.elements.block_offset(op, index)

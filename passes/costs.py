@@ -86,6 +86,11 @@ def is_unrolled(op: Instruction) -> bool:
     )
 
 
+def is_looped(op: Instruction, opcode: str) -> bool:
+    """Whether the op is a reduce or a dot, as asked, with a loop over its terms."""
+    return op.opcode == opcode and not is_unrolled(op)
+
+
 def iteration_space(op: Instruction) -> tuple[int, ...]:
     """The shape that a kernel runs over to store this op."""
     if op.opcode == "reduce":

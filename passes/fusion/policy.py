@@ -9,7 +9,7 @@ from slicewise.analysis.constraints import Cluster, Policy
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.ops import ELEMENTWISE
 from slicewise.hlo.types import ArrayType
-from slicewise.passes.costs import KernelKind, is_unrolled, iteration_space
+from slicewise.passes.costs import KernelKind, is_looped, iteration_space
 from slicewise.passes.flat import producer_of
 from slicewise.passes.fusion.devices import register_demand
 from slicewise.passes.fusion.order import Arrangement, addressed_operands
@@ -147,7 +147,7 @@ class NestFusion(ProducerFusion):
 
     def _describe(self, cluster: Cluster, users: Mapping[Instruction, list[Instruction]]) -> _Nest:
         root, members = producer_of(cluster.last), cluster.members
-        reduces = root.opcode == "reduce" and not is_unrolled(root)
+        reduces = is_looped(root, "reduce")
         axes = frozenset(root.attrs["dimensions"]) if reduces else None
         nest = _Nest(
             iteration_space(root), axes, self.arrangement.updates_before[root], {root}, set(), None
@@ -160,7 +160,7 @@ class NestFusion(ProducerFusion):
                 nest.shifted.update(op.operands)
             if op.opcode in ("scatter", "dynamic-update-slice"):
                 nest.obstacle = f"{op.name} writes only a part of its array"
-            elif op.opcode == "dot" and not is_unrolled(op):
+            elif is_looped(op, "dot"):
                 nest.obstacle = f"{op.name} has loops of its own"
             elif op.opcode in ("pad", "concatenate") and reduces:
                 nest.obstacle = f"the loop of {root.name} is cut into pieces"

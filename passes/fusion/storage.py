@@ -19,6 +19,7 @@ from slicewise.passes.costs import (
     VIEWS,
     KernelKind,
     arithmetic_cost,
+    is_looped,
     is_unrolled,
     iteration_space,
     memory_cost,
@@ -126,7 +127,7 @@ class _Planner:
             self.storage.fused.add(op)
             for place, load in places.items():
                 self.nest_ops[place.root] += load.copies * _weight(op)
-                if op.opcode == "dot" and not is_unrolled(op):
+                if is_looped(op, "dot"):
                     self.with_a_dot.add(place.root)
         if reason:
             self.storage.reasons[op] = reason
@@ -155,7 +156,7 @@ class _Planner:
             return "it is a copy in the order that a dot reads it"
         if op.opcode == "constant":
             return "it is a table of constants"
-        if op.opcode == "dot" and not is_unrolled(op):
+        if is_looped(op, "dot"):
             ((root, _), load), *others = places.items()
             if others or not load.is_one_to_one or root in self.with_a_dot:
                 return "a dot fuses only with one chain of elementwise ops and transposes after it"
@@ -170,7 +171,7 @@ class _Planner:
             if load.depth and load.depth + _nested_steps(op) > tuning().nested_steps:
                 return f"the indices in the loop of {place.root.name} are involved enough"
         if _mixes_layouts(op) and any(
-            _sums(place.root) or x.is_factor for place, x in places.items()
+            is_looped(place.root, "reduce") or x.is_factor for place, x in places.items()
         ):
             return "its operands lie in different orders, and a sum would read one in strides"
         if late := self._late_read(op, places):
@@ -235,7 +236,7 @@ class _Planner:
             if not same_index:
                 index = self.indices.setdefault((index, op, position), len(self.indices) + 1)
             depth = load.depth + steps
-            is_factor = load.is_factor or (op.opcode == "dot" and not is_unrolled(op))
+            is_factor = load.is_factor or is_looped(op, "dot")
             evaluations = load.evaluations * share
             is_one_to_one = load.is_one_to_one and _is_one_to_one(op)
             known[Place(root, index)] = Load(
@@ -247,10 +248,6 @@ def _is_root(op: Instruction) -> bool:
     if op.opcode == "reduce":
         return isinstance(op.type, TupleType) or not is_unrolled(op)
     return op.opcode in ("scatter", "dynamic-update-slice")
-
-
-def _sums(op: Instruction) -> bool:
-    return op.opcode == "reduce" and not is_unrolled(op)
 
 
 def _is_one_to_one(op: Instruction) -> bool:
