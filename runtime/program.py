@@ -29,6 +29,7 @@ from slicewise.runtime.native import records
 from slicewise.runtime.native.library import library
 from slicewise.runtime.native.memory import SMALLEST_POOLED
 from slicewise.runtime.native.records import Failure, NodeKind
+from slicewise.runtime.system import cpus_before_binding
 
 # Below this much work, some microseconds, taking the GIL back can cost more than the call.
 _WORK_WORTH_THE_GIL = 50_000
@@ -106,7 +107,7 @@ class Program:
         if interface.is_parallel or interface.library_symbols:
             thread_count = bindings.threads or threads.default_threads()
         if interface.is_parallel and thread_count > 1:
-            threads.POOL.connect(library().process)
+            library().let_workers_use(cpus_before_binding())
         is_short = interface.work is not None and interface.work < _WORK_WORTH_THE_GIL
         return records.ProgramRecord(
             entry=self._code[ENTRY],
@@ -254,8 +255,6 @@ def _no_arena(interface: Interface) -> MemoryError:
 def _raise_failure(interface: Interface, failure: int, site: int, offset: int) -> NoReturn:
     if failure == Failure.NO_ARENA:
         raise _no_arena(interface)
-    if failure == Failure.NO_STACK:
-        raise MemoryError("cannot allocate a stack for a worker thread")
     if failure == Failure.VIOLATION:
         raise CheckError(
             f"an access left its slice: {interface.check_sites[site]}, at byte offset {offset}"

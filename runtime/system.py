@@ -11,8 +11,8 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from slicewise.hlo.errors import UnsupportedError
@@ -24,16 +24,9 @@ MONOTONIC_CLOCK = time.CLOCK_MONOTONIC if IS_POSIX else 0
 READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE if IS_POSIX else 0
 PRIVATE_MEMORY = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS if IS_POSIX else 0
 USE_HUGE_PAGES: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+HAS_AFFINITY = hasattr(os, "sched_getaffinity")
 
-# LLVM's library has GNU's entry points too. Homebrew and MacPorts keep it off the search path.
-_MACOS_FOLDERS = ("", "/opt/homebrew/opt/libomp/lib/", "/usr/local/opt/libomp/lib/")
-OPENMP_LIBRARIES = (
-    tuple(f"{folder}libomp.dylib" for folder in (*_MACOS_FOLDERS, "/opt/local/lib/libomp/"))
-    if sys.platform == "darwin"
-    else ("libgomp.so.1",)
-)
 _CACHE_SIZES = (188, 191)  # Names for `sysconf` that Python does not spell.
-_FORKED_WITHOUT_EXEC = 0x40  # One of Linux's flags of a process.
 
 
 def require_native_code() -> None:
@@ -50,18 +43,9 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-def was_forked() -> bool:
-    """Whether this process is a copy of its parent. Only Linux tells."""
-    try:
-        after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2]
-    except OSError:
-        return False
-    return bool(int(after_name.split()[6]) & _FORKED_WITHOUT_EXEC)
-
-
 def allowed_cpus() -> int:
     """How many CPUs this thread may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if HAS_AFFINITY else os.cpu_count() or 1
 
 
 def core_caches() -> list[int]:
@@ -99,28 +83,16 @@ def cpu_quota(
     return quota
 
 
-def loaded_openmp() -> ctypes.CDLL | None:
-    """OpenMP's library, if slicewise or anyone else has loaded it."""
-    return _first_library(os.RTLD_NOLOAD) if IS_POSIX else None
+def cpus_before_binding() -> set[int]:
+    """With OMP_PROC_BIND, a library that loads OpenMP ties its thread to one CPU.
 
-
-def load_openmp() -> ctypes.CDLL | None:
-    """OpenMP's library, if it is installed."""
-    # With OMP_PROC_BIND, loading ties this thread to one CPU, and with it all that it starts later.
-    with _affinity_kept():
-        return loaded_openmp() or _first_library(ctypes.DEFAULT_MODE)
-
-
-def _first_library(mode: int) -> ctypes.CDLL | None:
-    for name in OPENMP_LIBRARIES:
-        with suppress(OSError):
-            return ctypes.CDLL(name, mode)
-    return None
-
-
-@contextmanager
-def _affinity_kept() -> Iterator[None]:
-    before = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    yield
-    if before and before != os.sched_getaffinity(0):
-        os.sched_setaffinity(0, before)
+    Only OpenMP then remembers which CPUs the process had. Without that, the set is empty.
+    """
+    cpus: set[int] = set()
+    with suppress(OSError, AttributeError):
+        openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+        for place in range(openmp.omp_get_num_places() if openmp.omp_get_proc_bind() else 0):
+            numbers = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+            openmp.omp_get_place_proc_ids(place, numbers)
+            cpus.update(numbers)
+    return cpus

@@ -29,7 +29,7 @@ unpack() {
 }
 
 unpack qemu "$(dpkg --print-architecture)" qemu-user-static
-unpack root arm64 python3 libgomp1 libstdc++6
+unpack root arm64 python3 libstdc++6
 [[ -e $folder/root/lib ]] || ln -s usr/lib "$folder/root/lib" # Debian 13 has only /usr/lib.
 interpreter=$(readlink -f "$folder/root/usr/bin/python3")
 version=${interpreter##*/python}

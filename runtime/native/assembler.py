@@ -81,9 +81,21 @@ class Word:
         """Atomically store the value, and return the one that was there."""
         return self.code.value(f"atomicrmw xchg ptr {self.pointer()}, i64 {value:d} acq_rel")
 
-    def increment(self) -> None:
-        """Atomically add 1 to the word at this address."""
-        self.code.value(f"atomicrmw add ptr {self.pointer()}, i64 1 acq_rel")
+    def fetch_and_add(self, amount: Operand) -> Word:
+        """Atomically add to the word at this address, and return what it was."""
+        return self.code.value(f"atomicrmw add ptr {self.pointer()}, i64 {amount:d} monotonic")
+
+    def replace(self, old: Operand, new: Operand) -> Word:
+        """Atomically store `new` if the word at this address is `old`, and say whether it was."""
+        change = f"cmpxchg ptr {self.pointer()}, i64 {old:d}, i64 {new:d} acq_rel acquire"
+        return self.code.value(f"extractvalue {{i64, i1}} {self.code.value(change)}, 0") == old
+
+    def publish(self, value: Operand) -> None:
+        """Store so that a thread that observes the value also sees all earlier stores."""
+        self.code.emit(f"store atomic i64 {value:d}, ptr {self.pointer()} release, align {WORD}")
+
+    def observe(self) -> Word:
+        return self.code.value(f"load atomic i64, ptr {self.pointer()} acquire, align {WORD}")
 
     def double_to_float(self) -> Word:
         """From the bits of a double to the bits of the nearest float."""
@@ -185,6 +197,10 @@ class Assembler:
         memory = self._in_frame(ctypes.sizeof(layout))
         self.emit(f"store [{ctypes.sizeof(layout) // WORD} x i64] zeroinitializer, ptr {memory}")
         return self.value(f"ptrtoint ptr {memory} to i64").view(layout)
+
+    def fence(self) -> None:
+        """Keep later loads from passing earlier stores."""
+        self.emit("fence seq_cst")
 
     def select(self, condition: Word, then: Operand, otherwise: Operand) -> Word:
         return self.value(f"select i1 {self._holds(condition)}, i64 {then:d}, i64 {otherwise:d}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,20 @@ from slicewise.runtime import cache, llvm, system
 from slicewise.runtime.capsules import new_capsule
 from slicewise.runtime.float_mode import SWAP, float_modes
 from slicewise.runtime.forking import delaying_fork
-from slicewise.runtime.native import blas_threads, entry, memory, services, stacks
+from slicewise.runtime.native import blas_threads, entry, memory, services, team
 from slicewise.runtime.native.assembler import assemble
 from slicewise.runtime.native.layouts import confirm_layouts, numpy_functions, numpy_sorts
 from slicewise.runtime.native.records import Process, PyDataMemHandler, PyMethodDef
 
 _DEFINITIONS: tuple[Callable[..., None], ...] = (
     *memory.DEFINITIONS,
-    *stacks.DEFINITIONS,
+    *team.DEFINITIONS,
     *services.DEFINITIONS,
     *blas_threads.DEFINITIONS,
     *entry.DEFINITIONS,
 )
 _FASTCALL_WITH_KEYWORDS = 0x0082
+_FORGIVEN_NANOSECONDS = 500_000  # More than waking a worker takes, and less than a time slice.
 _HANDLER_CAPSULE = b"mem_handler"
 
 _new_function = ctypes.PYFUNCTYPE(
@@ -44,11 +45,12 @@ class Library:
             none=id(None), ndarray=id(np.ndarray), float_type=id(float), int_type=id(int)
         )
         self.process.main_thread = threading.main_thread().ident
+        self.process.forgiven = _FORGIVEN_NANOSECONDS
         self.float_modes = float_modes(llvm.host_target().triple)
         self.process.usual_float_mode = self.float_modes.keeping
         imports = {"process": ctypes.addressof(self.process), **numpy_functions()}
         self._code = llvm.load(_object_code(), imports, [each.__name__ for each in _DEFINITIONS])
-        if status := ctypes.CFUNCTYPE(ctypes.c_int)(self["prepare_stacks"])():
+        if status := ctypes.CFUNCTYPE(ctypes.c_int)(self["prepare_teams"])():
             raise OSError(status, "slicewise cannot create a key for thread-local data")
         self.services = {
             name: self[name] for name in (PARALLEL, POLL, HOST, VIOLATION, BLAS_THREADS)
@@ -62,7 +64,9 @@ class Library:
         self._handler = PyDataMemHandler(b"slicewise", b"\1", 0, *allocators)
         self._capsule = new_capsule(ctypes.addressof(self._handler), _HANDLER_CAPSULE, None)
         self.process.pool_handler = id(self._capsule)
-        system.at_fork(after_in_child=self._in_child)
+        # Workers do not survive a fork, so they end before it and start again when needed.
+        end_own_team = ctypes.CFUNCTYPE(None)(self["end_own_team"])
+        system.at_fork(before=end_own_team, after_in_child=self._in_child)
         # A result may be freed after this module has gone, while the interpreter shuts down.
         _keep_forever((self, _HANDLER_CAPSULE))
 
@@ -72,6 +76,15 @@ class Library:
     def python_function(self, name: str, bound: object) -> Callable[..., Any]:
         """The native function as a built-in whose first parameter is `bound`."""
         return _new_function(ctypes.addressof(self._methods[name]), bound, None)
+
+    def let_workers_use(self, cpus: Collection[int]) -> None:
+        """New workers run on these, and not only where the thread that starts them may."""
+        if cpus and not self.process.worker_cpus:
+            size = (max(cpus) // 64 + 1) * 8
+            mask = sum(1 << cpu for cpu in cpus).to_bytes(size, "little")
+            self._cpus = ctypes.create_string_buffer(mask)
+            self.process.worker_cpus = ctypes.addressof(self._cpus)
+            self.process.worker_cpus_bytes = size
 
     def _in_child(self) -> None:
         """The thread that forked is the main one now, and the calls of all others are gone."""

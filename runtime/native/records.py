@@ -22,9 +22,8 @@ class Process(Structure):
 
     _fields_ = (
         *_words("none", "ndarray", "float_type", "int_type", "pool_handler", "main_thread"),
-        *_words("usual_float_mode", "stack_key"),
-        # OpenMP's functions; 0 while there is no pool of threads that can be used.
-        *_words("start_team", "team_member", "team_size"),
+        *_words("usual_float_mode", "team_key"),
+        *_words("worker_cpus", "worker_cpus_bytes"),  # A mask, unless they take their caller's.
         # Whether threads pay, in nanoseconds. A race only blurs the estimate.
         *_words("balance", "forgiven", "penalty", "alone_until"),
         # BLAS's functions, or 0 if they are not known, and the calls that have lowered its count.
@@ -80,7 +79,6 @@ class Failure(IntEnum):
     VIOLATION = 2
     NO_ARENA = 3
     STATUS = 4
-    NO_STACK = 5
 
 
 class Context(Structure):
@@ -93,10 +91,33 @@ class Context(Structure):
     )
 
 
-class Region(Structure):
-    """One parallel loop. `finished` counts the workers that have done their share."""
+class State(IntEnum):
+    IDLE = 0
+    OFFERED = 1
+    WORKING = 2
+    DISMISSED = 3
 
-    _fields_ = tuple(_words("call", "task", "frame", "count", "own_time", "finished"))
+
+class Member(Structure):
+    """A thread of a team, with the tasks from `next` to `end` of the present loop.
+
+    Processors fetch cache lines in pairs, so it fills two.
+    """
+
+    _fields_ = (
+        *_words("state", "call", "task", "frame", "next", "end", "members", "team", "thread"),
+        ("padding", c_int64 * 7),
+    )
+
+
+class Team(Structure):
+    """Its `size` Members follow it, of which the first is the calling thread."""
+
+    _fields_ = (
+        *_words("wanted", "size", "is_leading", "has_sleepers"),
+        ("mutex", c_int64 * 14),  # Larger than on any system, and it keeps the members aligned.
+        ("alarm", c_int64 * 14),
+    )
 
 
 class Time(Structure):

@@ -57,7 +57,18 @@ def test_one_matrix_gets_the_threads_that_are_allowed_and_worth_it(
     assert blas_threads() == 3
 
 
-def test_a_batch_is_shared_among_the_threads_of_the_call(openmp, calls, blas_threads):
+def test_a_batch_is_shared_among_the_threads_of_the_call(sharing, monkeypatch, blas_threads):
+    calls, both_have_called = [], threading.Event()
+
+    def spy():
+        calls.append((threading.get_ident(), blas_threads()))
+        if len(set(calls)) == 2:
+            both_have_called.set()
+        both_have_called.wait(30)
+
+    routine = ctypes.CFUNCTYPE(None)(spy)
+    address = ctypes.cast(routine, ctypes.c_void_p).value
+    monkeypatch.setattr(programs, "routine_address", lambda _: address)
     with tuned(routine_tasks=4):
         factorize((7, 40, 40), threads=2)
     assert len(calls) == 7 and len(set(calls)) == 2
@@ -77,7 +88,7 @@ def test_a_call_that_is_stopped_restores_the_count(blas_threads):
     assert blas_threads() == 3
 
 
-def test_a_shared_batch_has_the_bits_of_one_thread_and_a_sound_plan(openmp):
+def test_a_shared_batch_has_the_bits_of_one_thread_and_a_sound_plan(sharing):
     jax = pytest.importorskip("jax")
     matrices = sample("f32", 101, 12, 12)
     text = jax.jit(lambda a: jax.numpy.linalg.svd(a)).lower(matrices).as_text("hlo")
@@ -91,7 +102,7 @@ def test_a_shared_batch_has_the_bits_of_one_thread_and_a_sound_plan(openmp):
 
 @pytest.mark.parametrize("checked", [False, True])
 @pytest.mark.parametrize(("left", "right"), [(2, 1), (1, 1), (2, 2), (1, 2)])
-def test_a_product_in_uneven_tiles_and_rounds_is_right(openmp, left, right, checked):
+def test_a_product_in_uneven_tiles_and_rounds_is_right(sharing, left, right, checked):
     a, b = sample("c128", 3, 37, 41), sample("c128", 3, 41, 23, seed=1)
     arguments = a if left == 2 else a.mT, b if right == 1 else b.mT
     body = f"r = dot(x0, x1), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{{left}}}, rhs_contracting_dims={{{right}}}"

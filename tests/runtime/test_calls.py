@@ -1,7 +1,6 @@
 """The call path and the services, on handwritten IR."""
 
 import gc
-import multiprocessing
 import pickle
 import signal
 import sys
@@ -335,71 +334,6 @@ def test_a_signal_stops_an_endless_loop():
             exe()
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def owners(count, threads):
-    """A program whose result says which thread ran each of `count` steps."""
-    task = """declare i64 @pthread_self()
-    define void @task(ptr %frame, i64 %begin, i64 %end) {
-    entry:
-    %thread = call i64 @pthread_self()
-    br label %loop
-    loop:
-    %i = phi i64 [%begin, %entry], [%next, %loop]
-    %at = getelementptr i64, ptr %frame, i64 %i
-    %old = atomicrmw add ptr %at, i64 %thread monotonic
-    %next = add i64 %i, 1
-    %more = icmp slt i64 %next, %end
-    br i1 %more, label %loop, label %done
-    done:
-    ret void }"""
-    type_ = ArrayType(S64, (count,))
-    body = f"""store [{count} x i64] zeroinitializer, ptr %t0
-    call i32 @slicewise_parallel(ptr %context, ptr @task, ptr %t0, i64 {count})
-    ret i32 0"""
-    return handwritten(
-        body, [], type_, [Result(0, type_)], functions=task, threads=threads, is_parallel=True
-    )
-
-
-def shares(exe):
-    result = exe()
-    assert result[0] == threading.get_ident()
-    return np.diff([0, *np.flatnonzero(np.diff(result)) + 1, result.size]).tolist()
-
-
-def test_one_thread_does_the_work_after_threads_have_lost_time(openmp):
-    openmp.alone_until = 1 << 62
-    assert shares(owners(8, 2)) == [8]
-
-
-@pytest.mark.parametrize(
-    ("count", "threads", "expected"),
-    [(10, 1, [10]), (10, 3, [4, 3, 3]), (2, 3, [1, 1]), (1, 2, [1])],
-)
-def test_threads_get_contiguous_and_even_shares(openmp, count, threads, expected):
-    assert shares(owners(count, threads)) == expected
-
-
-def test_parallel_calls_from_several_threads_each_get_a_team(openmp):
-    exe = owners(8, 2)
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(shares, [exe] * 12)) == [[4, 4]] * 12
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_threads_work_in_parent_and_child_after_fork(openmp):
-    exe, context = owners(8, 2), multiprocessing.get_context("fork")
-    assert shares(exe) == [4, 4]
-    ours, theirs = context.Pipe()
-    child = context.Process(target=lambda: theirs.send(shares(exe)))
-    child.start()
-    try:
-        assert ours.poll(60)
-        assert ours.recv() == shares(exe) == [4, 4]
-    finally:
-        child.kill()
-        child.join()
 
 
 def test_a_library_routine_is_found_by_its_fortran_name():

@@ -1,6 +1,7 @@
 """What the runtime finds in the system around it."""
 
 import ctypes
+import ctypes.util
 import math
 import os
 import re
@@ -54,7 +55,7 @@ def test_the_default_threads_respect_affinity_quota_and_omp_num_threads(
 ):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2, 5}, raising=False)
     monkeypatch.setattr(threads, "cpu_quota", lambda *_: quota)
-    monkeypatch.setattr(threads, "loaded_openmp", lambda: None)
+    monkeypatch.setattr(threads, "cpus_before_binding", set)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert threads.default_threads() == expected
 
@@ -64,40 +65,20 @@ def output_of(script, **settings):
     return subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
 
 
-needs_openmp = pytest.mark.skipif(
-    sys.platform != "linux" or system.load_openmp() is None, reason="needs GNU OpenMP"
-)
-
-
-@needs_openmp
-@pytest.mark.parametrize("is_ours_first", [True, False])
-def test_binding_threads_to_cpus_costs_later_programs_none(is_ours_first):
-    script = f"""
-import ctypes, os
-from slicewise.runtime import system, threads
-count, cpus = threads.default_threads(), os.sched_getaffinity(0)
-if {is_ours_first}:
-    assert system.load_openmp() and os.sched_getaffinity(0) == cpus
-else:
-    assert ctypes.CDLL("libgomp.so.1") and len(os.sched_getaffinity(0)) == 1
-print(threads.default_threads() == count)
-"""
-    assert output_of(script, OMP_PROC_BIND="true", OMP_PLACES="threads") == "True\n"
-
-
-@needs_openmp
-def test_a_task_has_room_for_its_tiles_on_a_worker_with_a_small_stack():
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+def test_workers_are_not_tied_to_the_cpu_that_openmp_bound_their_caller_to():
     script = """
-from support.handwritten import handwritten
-from slicewise.hlo.types import UNIT
-task = '''define void @task(ptr %frame, i64 %begin, i64 %end) {
-  %tile = alloca [2000000 x i8]
-  call void @llvm.memset.p0.i64(ptr %tile, i8 1, i64 2000000, i1 true)
-  ret void }'''
-body = "%s = call i32 @slicewise_parallel(ptr %context, ptr @task, ptr null, i64 2) ret i32 %s"
-print(handwritten(body, [], UNIT, [], functions=task, threads=2, is_parallel=True)())
+import ctypes, os
+from support.handwritten import meeting
+from slicewise.runtime import threads
+count, cpus = threads.default_threads(), os.sched_getaffinity(0)
+assert ctypes.CDLL("libgomp.so.1") and len(os.sched_getaffinity(0)) == 1
+before = set(os.listdir("/proc/self/task"))
+meeting(2)()
+started = set(os.listdir("/proc/self/task")) - before
+print(threads.default_threads() == count, any(os.sched_getaffinity(int(t)) == cpus for t in started))
 """
-    assert output_of(script, OMP_STACKSIZE="128K") == "()\n"
+    assert output_of(script, OMP_PROC_BIND="true", OMP_PLACES="threads") == "True True\n"
 
 
 def test_on_windows_the_analyses_work_and_compiling_says_that_it_does_not():

@@ -47,7 +47,7 @@ def bits(array):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_call_ignores_the_mode_that_it_and_its_new_workers_find(openmp, threads):
+def test_a_call_ignores_the_mode_that_it_and_its_new_workers_find(sharing, threads):
     keeps, flushes = (slicewise.compile(SHRINK, threads=threads, flush_denormals=f) for f in (False, True))  # fmt: skip
 
     def calls():
@@ -60,21 +60,6 @@ def test_a_call_ignores_the_mode_that_it_and_its_new_workers_find(openmp, thread
 
     with ThreadPoolExecutor(1) as pool:  # A new thread starts new workers.
         pool.submit(calls).result()
-
-
-def test_workers_keep_denormals_for_other_users_of_openmp(openmp):
-    exe, seen = slicewise.compile(SHRINK, threads=2, flush_denormals=True), []
-    body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: seen.append(thread_flushes()))
-    start_team = ctypes.CFUNCTYPE(None, type(body), *[ctypes.c_size_t] * 3)(openmp.start_team)
-
-    def calls():
-        with flushing():
-            exe(SMALL)
-        start_team(body, 0, 2, 0)
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(calls).result()
-    assert seen == [False, False]
 
 
 def test_python_keeps_denormals_inside_a_program_that_flushes_them():

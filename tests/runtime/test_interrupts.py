@@ -47,7 +47,7 @@ def parallel(task_body, count, threads):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_tasks_that_would_take_years_stop_between_batches(openmp, threads):
+def test_tasks_that_would_take_years_stop_between_batches(sharing, threads):
     sleep = """%tasks = sub i64 %end, %begin
     %few = trunc i64 %tasks to i32
     %time = mul i32 %few, 100
@@ -58,9 +58,12 @@ def test_tasks_that_would_take_years_stop_between_batches(openmp, threads):
         exe()
 
 
-def test_a_worker_stops_though_the_main_thread_has_finished_its_share(openmp):
+def test_a_worker_stops_though_the_main_thread_has_finished_its_share(sharing):
     endless_in_the_worker = """%is_first = icmp eq i64 %begin, 0
-    br i1 %is_first, label %done, label %again
+    br i1 %is_first, label %let_the_worker_start, label %again
+    let_the_worker_start:
+    call i32 @usleep(i32 20000)
+    br label %done
     again:
     %status = call i32 @slicewise_poll(ptr %context)
     %stop = icmp ne i32 %status, 0
