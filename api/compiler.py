@@ -13,6 +13,7 @@ from slicewise.hlo.externals import bind_signatures
 from slicewise.hlo.ir import Module, copy_module
 from slicewise.hlo.variables import Variables
 from slicewise.options import Options
+from slicewise.passes.collector import collector_paused
 from slicewise.reading import parse
 from slicewise.runtime.forking import delaying_fork
 from slicewise.runtime.stages import begin, timed_stages
@@ -21,6 +22,7 @@ from slicewise.source import Source
 
 @delaying_fork()
 @timed_stages()
+@collector_paused()
 def compile(
     module_or_text: Module | str,
     alias: str = "exact",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from llvmlite import ir
@@ -23,6 +24,7 @@ from slicewise.emitter.values import (
     POINTER,
     VOID,
     index,
+    is_pair,
     lanes_of,
     register_type,
     splat,
@@ -93,11 +95,10 @@ class Code(LineBuilder):
     def read(self, buffer: Buffer, offset: Offset = 0, lanes: int = 1) -> ir.Value:
         element = buffer.type.element
         if element.kind == "complex":
-            assert lanes == 1, "there are no vectors of complex numbers"
-            pair = ir.Constant(register_type(element), ir.Undefined)
-            for position, part in enumerate(self._parts(buffer, offset)):
-                pair = self.insert_value(pair, self.read(part), position)
-            return pair
+            numbers = _numbers_at(self.address(buffer, offset), buffer)
+            if lanes == 1:
+                return self.pair(self.read(numbers, 0), self.read(numbers, 1))
+            return self._taken_apart(self.read(numbers, 0, 2 * lanes))
         pointer = self.address(buffer, offset)
         self.observer.check(self, buffer, pointer, lanes * element.bytes)
         stored = _bytes(lanes) if element is PRED else register_type(element, lanes)
@@ -108,8 +109,10 @@ class Code(LineBuilder):
     def write(self, buffer: Buffer, offset: Offset, value: ir.Value) -> None:
         element, lanes = buffer.type.element, lanes_of(value)
         if element.kind == "complex":
-            for position, part in enumerate(self._parts(buffer, offset)):
-                self.write(part, 0, self.extract_value(value, position))
+            numbers = _numbers_at(self.address(buffer, offset), buffer)
+            parts = [self.part(value, k) for k in range(2)]
+            for position, part in enumerate(parts if lanes == 1 else [self._interleaved(*parts)]):
+                self.write(numbers, position, part)
             return
         pointer = self.address(buffer, offset)
         self.observer.check(self, buffer, pointer, lanes * element.bytes)
@@ -121,6 +124,9 @@ class Code(LineBuilder):
     def read_masked(self, buffer: Buffer, offset: Offset, mask: ir.Value) -> ir.Value:
         """A vector with zeros where the mask is false. Some lane of it has to be true."""
         element, lanes = buffer.type.element, lanes_of(mask)
+        if element.kind == "complex":
+            numbers, both = self._numbers(buffer, offset), self._interleaved(mask, mask)
+            return self._taken_apart(self.read_masked(numbers, 0, both))
         stored = _bytes(lanes) if element is PRED else register_type(element, lanes)
         value = self._masked("load", buffer, offset, mask, stored(None))
         return self.icmp_unsigned("!=", value, stored(None)) if element is PRED else value
@@ -147,6 +153,12 @@ class Code(LineBuilder):
         return call
 
     def write_masked(self, buffer: Buffer, offset: Offset, value: ir.Value, mask: ir.Value) -> None:
+        if is_pair(value):
+            numbers = self._interleaved(self.part(value, 0), self.part(value, 1))
+            self.write_masked(
+                self._numbers(buffer, offset), 0, numbers, self._interleaved(mask, mask)
+            )
+            return
         is_pred = buffer.type.element is PRED
         stored = self.zext(value, _bytes(lanes_of(value))) if is_pred else value
         self._masked("store", buffer, offset, mask, stored)
@@ -172,10 +184,20 @@ class Code(LineBuilder):
         self.observer.annotate(call, buffer)
         return call
 
-    def _parts(self, buffer: Buffer, offset: Offset) -> list[Buffer]:
-        part = ArrayType(buffer.type.element.real)
-        pointer = self.address(buffer, offset)
-        return [Buffer(pointer, n * part.bytes, part, buffer.slices) for n in range(2)]
+    def _numbers(self, buffer: Buffer, offset: Offset) -> Buffer:
+        """For a masked access, whose first complex number may lie outside the buffer."""
+        pair = register_type(buffer.type.element)
+        return _numbers_at(
+            self.gep(self.address(buffer), [index(offset)], source_etype=pair), buffer
+        )
+
+    def _taken_apart(self, numbers: ir.Value) -> ir.Value:
+        count = lanes_of(numbers)
+        return self.pair(*(self.shuffle(numbers, numbers, range(k, count, 2)) for k in range(2)))
+
+    def _interleaved(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        lanes = lanes_of(first)
+        return self.shuffle(first, second, [k // 2 + k % 2 * lanes for k in range(2 * lanes)])
 
     def copy(self, target: Buffer, at: Offset, source: Buffer, start: Offset, count: int) -> None:
         """Copy `count` elements between ranges that do not overlap."""
@@ -200,6 +222,8 @@ class Code(LineBuilder):
         return self.observer.scratch(self, name, type_)
 
     def broadcast(self, scalar: ir.Value, lanes: int) -> ir.Value:
+        if is_pair(scalar) and lanes > 1:
+            return self.on_parts(partial(self.broadcast, lanes=lanes), scalar)
         if isinstance(scalar, ir.Constant) or lanes == 1:
             return splat(scalar, lanes)
         one = self.insert_lane(zeros(scalar.type, lanes), scalar, 0)
@@ -359,6 +383,11 @@ class Code(LineBuilder):
     def _feed(self, phis: Values, values: Values) -> None:
         for phi, value in zip(phis, values, strict=True):
             phi.add_incoming(value, self.block)
+
+
+def _numbers_at(pointer: ir.Value, buffer: Buffer) -> Buffer:
+    """The parts of the complex numbers that start there."""
+    return Buffer(pointer, 0, ArrayType(buffer.type.element.real, (2,)), buffer.slices)
 
 
 def _bytes(lanes: int) -> ir.Type:

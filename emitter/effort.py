@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from llvmlite import ir
 
 from slicewise.emitter.interface import Effort
-from slicewise.emitter.routines import FINISHED_ROUTINES
+from slicewise.emitter.routines import is_finished
 from slicewise.emitter.work import kernel_op
 from slicewise.loops.affine import Variable
 from slicewise.loops.expressions import uses, variables_of
@@ -21,8 +21,7 @@ def effort_for(kernel: Kernel, forks: bool = False) -> Effort:
     """With `forks`, its parallel loops are in other functions and do not count."""
     if kernel.kind is KernelKind.LOOPS or kernel.line is not None:
         return effort_for_loops(kernel.body, forks)
-    is_finished = kernel_op(kernel).attrs["name"] in FINISHED_ROUTINES
-    return Effort.TIDY if is_finished else Effort.VECTORIZE
+    return Effort.TIDY if is_finished(kernel_op(kernel)) else Effort.VECTORIZE
 
 
 def effort_for_loops(body: Body, forks: bool = False) -> Effort:

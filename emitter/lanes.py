@@ -72,7 +72,9 @@ class LaneEvaluator(Evaluator):
         """In one piece, where a load and a store would take it apart."""
         (buffer, offset, value), *others = store.writes
         is_move = value.op == "load" and value.element.kind == "complex" and not others
-        if not is_move or value.index is None or {buffer, value.data} - self.buffers.keys():
+        if not is_move or self.lane is not None:
+            return False
+        if value.index is None or {buffer, value.data} - self.buffers.keys():
             return False
         source = self.buffers[value.data], self.offset(value.index)
         self.code.copy(self.buffers[buffer], self.offset(offset), *source, 1)

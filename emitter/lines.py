@@ -7,12 +7,12 @@ kernels costs more than LLVM's own optimizer. LLVM's verifier still sees all of 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from llvmlite import ir
 
 from slicewise.emitter.llvmlite_private import SpelledInstruction, append_instruction
-from slicewise.emitter.values import VOID
+from slicewise.emitter.values import VOID, is_pair
 
 _vector_of = cache(ir.VectorType)
 
@@ -75,16 +75,37 @@ class LineBuilder(ir.IRBuilder):
         call = f'{integer.type} asm "", "=r,0"({_typed(integer)})'
         return self.line(integer.type, "call", f"{call} nounwind willreturn memory(none)", integer)
 
+    def pair(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        empty = ir.Constant(ir.LiteralStructType([first.type] * 2), None)
+        return self.insert_value(self.insert_value(empty, first, 0), second, 1)
+
+    def part(self, pair: ir.Value, position: int) -> ir.Value:
+        """Of a pair that was just put together, it takes no instruction."""
+        while isinstance(pair, ir.InsertValue):
+            if pair.indices == [position]:
+                return pair.value
+            pair = pair.aggregate
+        return self.extract_value(pair, position)
+
+    def on_parts(self, build: Callable[..., ir.Value], *pairs: ir.Value) -> ir.Value:
+        return self.pair(*(build(*(self.part(each, k) for each in pairs)) for k in range(2)))
+
     def shuffle(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        if is_pair(first):
+            return self.on_parts(partial(self.shuffle, lanes=lanes), first, second)
         type_ = _vector_of(first.type.element, len(lanes))
         text = f"{_typed(first)}, {_typed(second)}, {_mask(tuple(lanes))}"
         return self.line(type_, "shufflevector", text, first, second)
 
     def extract_lane(self, vector: ir.Value, lane: int) -> ir.Value:
+        if is_pair(vector):
+            return self.on_parts(partial(self.extract_lane, lane=lane), vector)
         return self.line(
             vector.type.element, "extractelement", f"{_typed(vector)}, i32 {lane}", vector
         )
 
     def insert_lane(self, vector: ir.Value, scalar: ir.Value, lane: int) -> ir.Value:
+        if is_pair(vector):
+            return self.on_parts(partial(self.insert_lane, lane=lane), vector, scalar)
         text = f"{_typed(vector)}, {_typed(scalar)}, i32 {lane}"
         return self.line(vector.type, "insertelement", text, vector, scalar)

@@ -86,7 +86,7 @@ class Registers:
         rows += rows[-1:] * (width_for(len(rows)) - len(rows))
         key = (self.code.block, *map(id, rows))
         if key not in self._columns:
-            self._columns[key] = rows, transposed(self.code, rows, tile.element.bytes)
+            self._columns[key] = rows, transposed(self.code, rows, tile.element.real.bytes)
         return self._columns[key][1][lanes[0]]
 
     def write(self, tile: Tile, elements: Sequence[int], value: ir.Value) -> None:

@@ -19,10 +19,10 @@ VOID = ir.VoidType()
 def register_type(element: ElementType, lanes: int = 1) -> ir.Type:
     """`pred` is i1, `f16` and `bf16` are their 16 bits, and a complex number is a pair.
 
-    With more than one lane it is a vector, which a complex number never is.
+    With more than one lane it is a vector, or for complex numbers a pair of vectors.
     """
     if element.kind == "complex":
-        return ir.LiteralStructType([register_type(element.real)] * 2)
+        return ir.LiteralStructType([register_type(element.real, lanes)] * 2)
     if element is PRED:
         scalar = BIT
     elif element in (F32, F64):
@@ -33,7 +33,12 @@ def register_type(element: ElementType, lanes: int = 1) -> ir.Type:
 
 
 def lanes_of(value: ir.Value) -> int:
-    return value.type.count if isinstance(value.type, ir.VectorType) else 1
+    type_ = value.type.elements[0] if is_pair(value) else value.type
+    return type_.count if isinstance(type_, ir.VectorType) else 1
+
+
+def is_pair(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.LiteralStructType)
 
 
 def width_for(count: int) -> int:
@@ -70,6 +75,8 @@ def splat(scalar: ir.Constant, lanes: int) -> ir.Constant:
 
 @cache
 def zeros(scalar: ir.Type, lanes: int) -> ir.Constant:
+    if isinstance(scalar, ir.LiteralStructType):
+        return ir.Constant(ir.LiteralStructType([zeros(x, lanes).type for x in scalar]), None)
     return ir.Constant(ir.VectorType(scalar, lanes), None)
 
 

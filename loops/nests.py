@@ -147,6 +147,10 @@ class _Nest:
         at_single = (*[ZERO] * len(attrs["inserted_window_dims"]), *paired)
         in_window = tuple(index[axis] for axis in attrs["update_window_dims"])
         inside = list(interleaved(target.rank, single, at_single, in_window))
+        # Updates that differ along an axis that no index moves can never meet.
+        unmoved = without(tuple(inside), attrs["scatter_dims_to_operand_dims"])
+        apart = {atom for each in unmoved for atom in each.atoms()}
+        loops = [over(v, (), Trips.INDEPENDENT if v in apart else Trips.ORDERED) for v in variables]
         window, guard = scatter_window(op), build.constant(PRED, target.size > 0)
         for position, axis in enumerate(attrs["scatter_dims_to_operand_dims"]):
             start = self.elements.at(*index_vector_at(indices, vector_axis, batch, position))
@@ -162,6 +166,6 @@ class _Nest:
         updates = [self.elements.at(operand, index) for operand in op.operands[count + 1 :]]
         combined = apply_function(build, attrs["to_apply"], [*old, *updates])
         store = Store(tuple(Write(buffers[k], offset, combined[k]) for k in range(count)))
-        depth = max((k + 1 for k, each in enumerate(variables) if each in uses(guard)), default=0)
-        guarded = When(guard, _loops(variables[depth:], (store,), Trips.ORDERED))
-        return _loops(variables[:depth], (guarded,), Trips.ORDERED)
+        loops = [each for each in loops if each.size != 1]
+        depth = max((k + 1 for k, x in enumerate(loops) if x.variable in uses(guard)), default=0)
+        return nested(loops[:depth], (When(guard, nested(loops[depth:], (store,))),))

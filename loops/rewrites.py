@@ -260,8 +260,6 @@ def vector_obstacle(loop: Loop) -> str | None:
             return "it has vectors inside"
         if isinstance(inner, Loop) and loop.variable in variables_of(inner.start):
             return "a loop inside it differs from lane to lane"
-    if any(expr.element.kind == "complex" for expr in expressions_in(loop.body)):
-        return "there are no vectors of complex numbers"
     return None
 
 
@@ -269,6 +267,31 @@ def vectorize(loop: Loop, lanes: int) -> Loop:
     obstacle = vector_obstacle(loop)
     require(obstacle is None and loop.kind is Kind.SERIAL, obstacle or "it is not serial")
     return replace(loop, kind=Kind.VECTOR, lanes=lanes)
+
+
+def in_vectors(build: Expressions, loop: Loop, lanes: int) -> tuple[Loop, ...]:
+    """A loop whose every trip is one vector, and then those that are left.
+
+    They are a shorter vector, or a plain loop if the loops around decide how many there are.
+    """
+    variable, start, positions = loop.variable, loop.start, loop.positions
+    vector = vectorize(loop, lanes)
+    if positions is not None:
+        first, (trips, left) = start.shifted(positions.start), divmod(len(positions), lanes)
+        if trips <= 1:
+            return (vector,)
+        counter = build.variable(0, trips)
+        whole = over(counter, (replace(vector, start=first.plus(of(counter), lanes), size=lanes),))
+        rest = replace(vector, start=first.shifted(trips * lanes), size=left)
+        return (whole, rest) if left else (whole,)
+    start, (trips, left) = start.shifted(-variable.low), divmod(variable.extent, lanes)
+    factors = (loop.size, start.offset, *(k for _, k in start.terms))
+    require(trips > 1 and not any(k % lanes for k in factors), "its tiles have to be whole vectors")
+    counter = build.variable(0, trips)
+    inner = replace(vector, start=of(counter).scaled(lanes, variable.low), size=lanes)
+    start = Affine(tuple((atom, k // lanes) for atom, k in start.terms), start.offset // lanes)
+    whole = Loop(counter, start, loop.size // lanes, (inner,))
+    return whole, *peel(build, loop, [variable.low + trips * lanes])[1:]
 
 
 def parallelize(loop: Loop, depth: int = 1) -> Loop:

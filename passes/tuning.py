@@ -120,6 +120,10 @@ class Tuning:
     unrolled_expressions: int = 400  # In all the trips of such a loop.
     interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.
     work_of_a_gather: int = 4  # For each strided access, up to which a loop stays scalar.
+    nests_for_llvm: int = 4  # In a program with more, plain loops are written in vectors too.
+    negligible_share: int = (
+        128  # A loop with less of its nest's work than one in so many is scalar.
+    )
     masked_from_cost: int = 32  # Of a trip that hardly notices the cost of a mask.
     tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
     transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.
@@ -165,7 +169,7 @@ class Tuning:
     shared_product_work: int = 1 << 19  # Multiplications in the products that threads share.
     product_tile: int = 3 << 17  # Elements of the result in one call of BLAS,
     product_call_work: int = 1 << 30  # and multiplications, which Ctrl-C has to wait for.
-    fft_tile_bytes: int = 288 << 10  # Of the stack, for the lines that are transformed at a time.
+    fft_tile_bytes: int = 320 << 10  # Of the stack, for the lines that are transformed at a time.
     solve_bytes: int = 256  # Of each row of a wide right-hand side, solved at a time.
     exact_stack_bytes: int = 1 << 18  # Beyond it, scratch comes in few sizes, so that it is shared.
     # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.

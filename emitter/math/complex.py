@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from slicewise.emitter.math import exponential, logarithm, powers, trigonometric
-from slicewise.emitter.math.functions import Formula, shared
+from slicewise.emitter.math.functions import Formula, call, shared
+from slicewise.emitter.math.rare import if_any
 from slicewise.emitter.math.terms import BINARY32, INFINITY, NAN, Operand, Term, muladd, where
+from slicewise.emitter.values import lanes_of
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Complex:
 
     def pack(self) -> ir.Value:
         builder = self.re.builder
-        pair = ir.Constant(ir.LiteralStructType([self.re.scalar] * 2), None)
+        pair = ir.Constant(ir.LiteralStructType([self.re.value.type] * 2), None)
         return builder.insert_value(builder.insert_value(pair, self.re.value, 0), self.im.value, 1)
 
     def like(self, re: float, im: float = 0) -> Complex:
@@ -79,13 +81,15 @@ def on_pairs(function: Callable[..., Complex | Term]) -> Formula:
     return formula
 
 
+def _balanced_range(z: Complex) -> tuple[float, float]:
+    format_ = z.re.format
+    return 2.0 ** (format_.mantissa - format_.bias), 2.0 ** (format_.bias - 2)
+
+
 def _balance(z: Complex) -> Term:
     """A power of four that takes z away from the very ends of the range, and is otherwise 1."""
-    size, format_ = z.largest_part(), z.re.format
-    lift = where(
-        size < 2.0 ** (format_.mantissa - format_.bias), 4.0**format_.mantissa, size.like(1)
-    )
-    return where(size > 2.0 ** (format_.bias - 2), 0.25, lift)
+    size, (least, most) = z.largest_part(), _balanced_range(z)
+    return where(size > most, 0.25, where(size < least, 4.0**z.re.format.mantissa, size.like(1)))
 
 
 def _hypot(a: Term, b: Term) -> Term:
@@ -141,6 +145,21 @@ def _direction_of_infinity(z: Complex) -> Complex:
 
 
 def divide(n: Complex, d: Complex) -> Complex:
+    """A vector of ordinary numbers needs neither scaling nor limits, and gets the same bits."""
+    if lanes_of(n.re.value) == 1:  # LLVM would not vectorize a loop around the call.
+        return _any_quotient(n, d)
+    builder, (least, most) = n.re.builder, _balanced_range(n)
+    n_size, d_size = n.largest_part(), d.largest_part()
+    is_ordinary = ((n_size >= least) | n.is_zero()) & (n_size <= most)
+    is_ordinary &= (d_size >= least) & (d_size <= most)
+
+    def with_care() -> ir.Value:
+        return call(builder, on_pairs(_any_quotient), [n.pack(), d.pack()], outline=True)
+
+    return Complex.unpack(builder, if_any(~is_ordinary, with_care, _smith_quotient(n, d).pack()))
+
+
+def _any_quotient(n: Complex, d: Complex) -> Complex:
     """Smith's method. Where that gives two NaNs, the zeros and infinities of C's annex G."""
     n_scale, d_scale = _balance(n), _balance(d)
     quotient = _smith_quotient(n.scaled(n_scale), d.scaled(d_scale)).scaled(d_scale / n_scale)

@@ -7,6 +7,7 @@ returns at once if no lane needs it, and otherwise calls the scalar function for
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from llvmlite import ir
@@ -25,23 +26,30 @@ def rarely(condition: Term, formula: Formula, operands: list[Term], usual: Term)
     """`formula(*operands)` where the condition holds, else `usual`. All have one float type."""
     builder, lanes = usual.builder, lanes_of(usual.value)
     arguments = [operand.value for operand in operands]
+    scalar = _scalar_function(builder.module, formula, usual, len(operands))
+
+    def slowly() -> ir.Value:
+        if lanes == 1:
+            return builder.call(scalar, arguments)
+        each = builder.call(_variant(scalar, lanes), [*arguments, condition.value])
+        return where(condition, Term(builder, each), usual).value
+
+    return Term(builder, if_any(condition, slowly, usual.value))
+
+
+def if_any(condition: Term, emit: Callable[[], ir.Value], usual: ir.Value) -> ir.Value:
+    """What `emit` computes if the condition holds in any lane, which is unlikely, else `usual`."""
+    builder = condition.builder
     before, slow, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.cbranch(any_lane(condition).value, slow, after).set_weights(_BRANCH_WEIGHTS)
-
     builder.position_at_end(slow)
-    scalar = _scalar_function(builder.module, formula, usual, len(operands))
-    if lanes == 1:
-        found = builder.call(scalar, arguments)
-    else:
-        each = builder.call(_variant(scalar, lanes), [*arguments, condition.value])
-        found = where(condition, Term(builder, each), usual).value
+    found = emit()
     builder.branch(after)
-
     builder.position_at_end(after)
-    result = builder.phi(usual.value.type)
-    result.add_incoming(usual.value, before)
+    result = builder.phi(usual.type)
+    result.add_incoming(usual, before)
     result.add_incoming(found, slow)
-    return Term(builder, result)
+    return result
 
 
 def _scalar_function(module: ir.Module, formula: Formula, model: Term, arity: int) -> ir.Function:

@@ -69,7 +69,7 @@ def mangled(type_: ir.Type) -> str:
     if isinstance(type_, ir.VectorType):
         return f"v{type_.count}{type_.element.intrinsic_name}"
     if isinstance(type_, ir.LiteralStructType):
-        return f"complex.{type_.elements[0].intrinsic_name}"
+        return f"complex.{mangled(type_.elements[0])}"
     return type_.intrinsic_name
 
 

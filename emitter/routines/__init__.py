@@ -43,9 +43,16 @@ ROUTINES: dict[str, Routine] = {
     "blocked-solve": blocked.blocked_solve,
     "gemm": library.gemm,
 }
-# These write out their own vectors or call a library, and run no faster after LLVM's optimizer.
-FINISHED_ROUTINES = {"fft", "eigh", "svd", "qr", "reflections"}
-FINISHED_ROUTINES |= {"library-call", "blocked-cholesky", "blocked-solve", "gemm"}
+_FINISHED = {"fft", "eigh", "svd", "qr", "reflections", "topk", "vector-sort", "vector-order"}
+_FINISHED |= {"library-call", "blocked-cholesky", "blocked-solve", "gemm"}
+
+
+def is_finished(instruction: Instruction) -> bool:
+    """Whether it has its own vectors or calls a library, and gains nothing from the vectorizer."""
+    name = instruction.attrs["name"]
+    if name in ("scan", "running-sum"):
+        return instruction.operands[0].shape[2] == 1
+    return name in _FINISHED
 
 
 def routine_work(instruction: Instruction) -> int:

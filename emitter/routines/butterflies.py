@@ -83,7 +83,12 @@ class Tile:
         return Complex(*(Term(code, each) for each in parts))
 
     def loop(self, start: Offset, stop: Offset, body: Callable[..., None], step: int = 1) -> None:
-        self.code.loop(start, stop, body, step=step, hints=as_written(self.code))
+        """The counter is hidden from LLVM's strength reduction, which is slow and gains nothing."""
+
+        def trip(counter: ir.Value) -> None:
+            body(counter if isinstance(counter, ir.Constant) else self.code.opaque(counter))
+
+        self.code.loop(start, stop, trip, step=step, hints=as_written(self.code))
 
 
 def by_convolution(

@@ -5,13 +5,13 @@ That sort is not stable, so it is given only integers of which equal ones are in
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
 from slicewise.emitter.code import Buffer, Code, Offset, Values
 from slicewise.emitter.interface import NUMPY_SORTS
-from slicewise.emitter.math.terms import Term
+from slicewise.emitter.math.terms import Term, any_lane
 from slicewise.emitter.routines.loops import as_written, below, each_member, row_of
 from slicewise.emitter.values import BIT, INDEX, INT32, POINTER, index, register_type
 from slicewise.hlo.ir import Instruction
@@ -41,8 +41,10 @@ def _restore(code: Code, result: Buffer, keys: Buffer, values: Buffer, stand_ins
     """Over each run of a stand-in, write the values that it stands for, in their first order."""
     length = keys.type.size
 
+    lanes = _lanes(code, keys)
+
     def differs(at: ir.Value, found: ir.Value) -> Values:
-        return [code.or_(found, code.xor(code.read(keys, at), code.read(values, at)))]
+        return [code.or_(found, code.xor(*(code.read(each, at, lanes) for each in (keys, values))))]
 
     def restore_run(stand_in: ir.Value) -> None:
         def count_before(at: ir.Value, count: ir.Value) -> Values:
@@ -61,9 +63,24 @@ def _restore(code: Code, result: Buffer, keys: Buffer, values: Buffer, stand_ins
         for each in stand_ins:
             restore_run(each)
 
-    zero = register_type(keys.type.element)(0)
-    (differences,) = code.loop(0, length, differs, [zero])
-    code.choose(code.icmp_signed("!=", differences, zero), restore_runs)
+    zero = register_type(keys.type.element, lanes)(None)
+    (differences,) = _each_vector(code, length, lanes, differs, [zero])
+    code.choose(any_lane(~Term(code, differences).equals(0)).value, restore_runs)
+
+
+def _lanes(code: Code, row: Buffer) -> int:
+    return min(code.target.lanes(row.type.element), 1 << row.type.size.bit_length() - 1)
+
+
+def _each_vector(
+    code: Code, length: int, lanes: int, body: Callable[..., Values | None], carried: Values = ()
+) -> Values:
+    """The last vector overlaps the one before it."""
+
+    def trip(at: ir.Value, *values: ir.Value) -> Values | None:
+        return body(code.smaller(at, length - lanes), *values)
+
+    return code.loop(0, length, trip, carried, lanes, as_written(code))
 
 
 def vector_order(
@@ -76,17 +93,20 @@ def vector_order(
     """
     (rows, length), bits = results[0].type.shape, op.attrs["options"]["bits"]
     is_cut, mask = operands[0].type.element.bytes == 8, (1 << bits) - 1
-    wide = register_type(results[0].type.element)
 
     def sort_row(code: Code, buffers: Sequence[Buffer], _: ir.Value, row: ir.Value) -> None:
         packed, keys = (row_of(code, each, row) for each in buffers)
+        lanes = _lanes(code, packed)
+        wide = register_type(packed.type.element, lanes)
+        steps = ir.Constant(wide, list(range(lanes)) if lanes > 1 else 0)
 
         def pack(at: ir.Value) -> None:
-            key = Term(code, code.sext(code.read(keys, at), wide))
+            key = Term(code, code.sext(code.read(keys, at, lanes), wide))
+            first = code.broadcast(code.trunc(at, register_type(packed.type.element)), lanes)
             high = key & ~mask if is_cut else key << bits
-            code.write(packed, at, code.or_(high.value, code.trunc(at, wide)))
+            code.write(packed, at, code.or_(high.value, code.add(first, steps)))
 
-        code.loop(0, length, pack)
+        _each_vector(code, length, lanes, pack)
         _sort(code, packed, 0, length)
         if is_cut:
             _sort_ties(code, packed, keys, bits)

@@ -9,7 +9,6 @@ from slicewise.loops.affine import Variable
 from slicewise.loops.schedule.layout import best_innermost
 from slicewise.loops.schedule.nest import Block, Nest, is_regular
 from slicewise.loops.schedule.products import dot_blocks
-from slicewise.loops.totals import totals_of
 from slicewise.loops.tree import Kind, Trips, work
 from slicewise.passes.tuning import tuning
 
@@ -58,13 +57,11 @@ def _evenly(extent: int, most: int, unit: int) -> int:
 
 
 def _along_the_terms(nest: Nest) -> Block:
-    (store, loops), length = nest.core, math.prod(each.extent for each in nest.summed)
+    store, loops = nest.core
     last, lanes = loops[-1], nest.lanes((store,))
-    streams = is_regular((store,), last.variable) and last.size >= lanes
-    is_free = all(loop.trips is not Trips.ORDERED for loop in loops)
-    # LLVM deals out the terms of integers well enough by itself.
-    has_floats = any(total.tile.element.kind == "float" for total in totals_of(last))
-    if not (streams and is_free and has_floats and length > 2 * tuning().chain):
+    lanes = min(lanes, 1 << last.size.bit_length() - 1)
+    streams = is_regular((store,), last.variable) and last.size >= tuning().short_loop
+    if not streams or any(loop.trips is Trips.ORDERED for loop in loops):
         return Block()
     vectors = 4 if len(store.expressions) < tuning().small_body else 2
     while vectors > 1 and last.size < 4 * vectors * lanes:

@@ -5,8 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from slicewise.loops.expressions import stride_of
-from slicewise.loops.rewrites import peel, strip, unroll, vector_obstacle, vectorize
+from slicewise.loops.expressions import computed_in, stride_of, uses
+from slicewise.loops.rewrites import (
+    IllegalRewrite,
+    in_vectors,
+    peel,
+    unroll,
+    vectorize,
+)
 from slicewise.loops.schedule.nest import Nest, is_regular
 from slicewise.loops.tree import (
     Body,
@@ -16,18 +22,20 @@ from slicewise.loops.tree import (
     Trips,
     accesses,
     expressions_in,
+    indices_in,
     loops_in,
-    nested,
     replaced,
     stores,
     work,
+    writes_in,
 )
 from slicewise.passes.costs import MATH_COST, OPCODE_COSTS
 from slicewise.passes.tuning import tuning
 
 
 def finish_innermost_loops(nest: Nest) -> None:
-    has_vectors = any(each.kind is Kind.VECTOR for each in loops_in(nest.body))
+    is_scheduled = any(each.kind in (Kind.VECTOR, Kind.PARALLEL) for each in loops_in(nest.body))
+    least_work = work(nest.body) // tuning().negligible_share
 
     def finished(body: Body, runs: int) -> Body:
         def change(loop: Statement) -> Body | None:
@@ -38,13 +46,15 @@ def finish_innermost_loops(nest: Nest) -> None:
             if loop.kind is not Kind.SERIAL or loop.hints or loop.count <= 1 or not is_innermost:
                 return (loop,)
             if runs > 1 and _is_tiny(loop):
+                if _moves_a_picked_row(loop) and (written_out := _without_llvm(nest, loop)):
+                    return written_out
                 return (unroll(loop),)
             if any(each.kind is Kind.VECTOR for each in loops_in(loop.body)):
                 return (loop,)
-            if has_vectors and (written_out := _without_llvm(nest, loop)):
+            if (is_scheduled or nest.is_one_of_many) and (written_out := _without_llvm(nest, loop)):
                 return written_out
-            if _is_mostly_gathers(loop):
-                return (replace(loop, hints=(("vectorize_width", 1),)),)
+            if _is_mostly_gathers(loop) or _may_collide(loop) or runs * work((loop,)) < least_work:
+                return (_left_scalar(loop),)
             hints = {"vectorize_predicate_enable": 1} if _is_masked(nest, loop) else {}
             loop, *tail = (loop,) if hints else _with_a_tail(nest, loop, runs)
             hints["interleave_count"] = _interleaving(nest, loop)
@@ -62,6 +72,12 @@ def _is_tiny(loop: Loop) -> bool:
     return is_short and is_small and loop.positions is not None
 
 
+def _moves_a_picked_row(loop: Loop) -> bool:
+    """If data decides where a row lies, no vector could run across several rows."""
+    picks = (value for index in indices_in(loop.body) for value in computed_in(index))
+    return any(isinstance(each, int) for value in picks for each in uses(value))
+
+
 def _copies(statement: Statement) -> int:
     inner = max(map(_copies, statement.body), default=1)
     if not isinstance(statement, Loop):
@@ -70,19 +86,25 @@ def _copies(statement: Statement) -> int:
 
 
 def _without_llvm(nest: Nest, loop: Loop) -> Body | None:
-    """One loop that is left to LLVM's vectorizer would double the time to compile its nest."""
-    if loop.trips is not Trips.INDEPENDENT or loop.positions is None or loops_in(loop.body):
+    """LLVM's vectorizer, with the passes that it needs, triples the time to compile a loop."""
+    if not is_regular(loop.body, loop.variable):
         return None
-    if not is_regular(loop.body, loop.variable) or vector_obstacle(loop):
+    lanes = nest.lanes(loop.body) * _interleaving(nest, loop)  # LLVM splits a wider vector.
+    try:
+        whole, *rest = in_vectors(nest.build, loop, lanes)
+    except IllegalRewrite:
         return None
-    lanes = nest.lanes(loop.body)
-    step = lanes * _interleaving(nest, loop)
-    if loop.count <= lanes:
-        return (vectorize(loop, lanes),)
-    if loop.count % step:
-        return None
-    *outer, inner = strip(nest.build, loop, step)
-    return nested(outer, (vectorize(inner, lanes),))
+    return whole, *(_left_scalar(each) if each.kind is Kind.SERIAL else each for each in rest)
+
+
+def _left_scalar(loop: Loop) -> Loop:
+    return replace(loop, hints=(("vectorize_width", 1),))
+
+
+def _may_collide(loop: Loop) -> bool:
+    """Whether data decides where each of its ordered trips writes."""
+    strides = (stride_of(each.offset, loop.variable) for each in writes_in(loop.body))
+    return loop.trips is Trips.ORDERED and None in strides
 
 
 def _is_mostly_gathers(loop: Loop) -> bool:
@@ -90,7 +112,8 @@ def _is_mostly_gathers(loop: Loop) -> bool:
     far = 0
     for store, around in stores(loop.body):
         copies = math.prod(each.count for each in around if isinstance(each, Loop))
-        strides = (stride_of(offset, loop.variable) or 0 for _, offset in accesses(store))
+        offsets = [offset for _, offset in accesses(store)] + [x.offset for x in store.writes]
+        strides = (stride_of(offset, loop.variable) or 0 for offset in offsets)  # Stores twice.
         far += copies * sum(abs(stride) > tuning().short_loop for stride in strides)
     return far > 1 and work(loop.body) <= tuning().work_of_a_gather * far
 

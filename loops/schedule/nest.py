@@ -54,6 +54,7 @@ class Nest:
     body: Body
     target: Target
     in_a_loop: bool
+    is_one_of_many: bool = False  # In a program whose time to compile counts for more.
     reasons: list[str] = field(default_factory=list)
     discount: int = 1  # How much faster its schedule is than its work suggests.
 
@@ -105,9 +106,11 @@ class Nest:
 
     def lanes(self, body: Body) -> int:
         """How many of the widest values fit in a vector. LLVM narrows an index by itself."""
-        sizes = [each.value.element.bytes for each in writes_in(body)]
+        sizes = [each.value.element.real.bytes for each in writes_in(body)]
         sizes += [
-            e.element.bytes for e in expressions_in(body) if e.element is not S64 or e.op == "load"
+            e.element.real.bytes
+            for e in expressions_in(body)
+            if e.element is not S64 or e.op == "load"
         ]
         return self.target.vector_bytes // max(sizes)
 
@@ -130,8 +133,6 @@ def is_contiguous(value: Expr, variable: Variable) -> bool:
 def is_regular(body: Body, variable: Variable) -> bool:
     """Whether vectors along the variable would be loaded and stored whole, with no branch."""
     for expr in expressions_in(body):
-        if expr.element.kind == "complex":
-            return False
         if expr.index is not None and variable in uses(expr):
             stride = stride_of(expr.index, variable)
             if stride is None or (expr.op != "index" and not is_contiguous(expr, variable)):

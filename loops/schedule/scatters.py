@@ -7,16 +7,58 @@ is not, so that is done first, a block at a time, in a loop that LLVM can vector
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from slicewise.hlo.types import S32, S64
-from slicewise.loops.affine import Affine
+from slicewise.loops.affine import Affine, Variable
 from slicewise.loops.expressions import Expr, Expressions, always_evaluated, uses
-from slicewise.loops.rewrites import compute_at
+from slicewise.loops.rewrites import compute_at, peel, sink, split, unroll
 from slicewise.loops.schedule.nest import Nest
 from slicewise.loops.substitution import Substitution
-from slicewise.loops.tree import Loop, Scratch, Store, When, expressions_in
+from slicewise.loops.tree import (
+    Body,
+    Loop,
+    Scratch,
+    Statement,
+    Store,
+    When,
+    expressions_in,
+    replaced,
+)
 from slicewise.passes.costs import OPCODE_COSTS
 from slicewise.passes.tuning import tuning
+
+
+def share_places(nest: Nest) -> bool:
+    """A scatter along rows works out and tests each place once for several rows."""
+    (_, loops), guard = nest.core, nest.guard
+    assert guard is not None
+    if not loops or loops[-1].variable not in uses(guard):
+        return False
+    rows = next((each for each in reversed(nest.kept) if each not in uses(guard)), None)
+    if rows is None:
+        return False
+    most = tuning().short_loop
+    count = -(-rows.extent // -(-rows.extent // most))
+    whole = rows.extent // count * count
+
+    def side_by_side(loop: Loop) -> Body:
+        def piece(loop: Loop) -> Loop:
+            tiles = split(nest.build, loop, min(count, loop.size))
+            (inner,) = tiles.body
+            assert isinstance(inner, Loop)
+            sunk = sink(nest.build, inner)
+            return replace(tiles, body=replaced(sunk, partial(_unrolled, inner.variable)))
+
+        return tuple(map(piece, peel(nest.build, loop, [whole])))
+
+    nest.apply(rows, side_by_side)
+    nest.reasons.append(f"Each index from data serves {count} rows.")
+    return True
+
+
+def _unrolled(variable: Variable, loop: Statement) -> Body | None:
+    return (unroll(loop),) if isinstance(loop, Loop) and loop.variable is variable else None
 
 
 def stage_updates(nest: Nest) -> None:

@@ -18,8 +18,7 @@ def share_among_threads(nest: Nest) -> None:
             return None
         return (_as_tasks(nest, statement) if nest.repays_threads((statement,)) else statement,)
 
-    if nest.guard is None:
-        nest.body = replaced(nest.body, change)
+    nest.body = replaced(nest.body, change)
 
 
 def _is_free(loop: Loop) -> bool:

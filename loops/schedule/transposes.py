@@ -70,7 +70,7 @@ class _Transposition:
         assert across is not None
         loads = sorted(always_evaluated(self.store.roots), key=lambda each: each.serial)
         crossing = [each for each in loads if self._crosses(each, across)]
-        require(crossing and crossing[0].element.kind != "complex", "nothing is transposed")
+        require(crossing, "nothing is transposed")
         source = crossing[0].index
         assert source is not None
         stored, loaded = self._runs(target, source)

@@ -13,6 +13,7 @@ from slicewise.hlo.effects import has_effects
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import GENERATORS, UPDATES
 from slicewise.hlo.types import ArrayType
+from slicewise.passes.costs import VIEWS
 from slicewise.passes.ensembles.ties import Axis, view_of
 
 View = dict[int, int]  # The rows' axis in some operands, by position, and then in the result.
@@ -95,15 +96,21 @@ def chain_through(
     results = [op for op in views if not users[op] or any(u not in views for u in users[op])]
     chain = Chain(seed, views, results, later)
     is_even = all(op.shape[chain.axis(op)] == chain.length for op in results)
-    # Results that are as large as the seed spare nothing, unless they would be stored anyway.
-    is_spared = not any(_comes_freely_from(op, seed, views) for op in results)
+    sources = [_viewed(op, views) for op in results]
+    # A view of the seed spares nothing, and one that repeats elements is better not stored at all.
+    is_spared = all(
+        seed not in each and each[0].array.size == min(op.array.size for op in each)
+        for each in sources
+    )
     return chain if is_even and is_spared else None
 
 
-def _comes_freely_from(op: Instruction, seed: Instruction, views: dict[Instruction, View]) -> bool:
-    while op is not seed and op in views and op.opcode in ("reshape", "transpose", "slice"):
-        op = op.operands[0]
-    return op is seed
+def _viewed(op: Instruction, views: dict[Instruction, View]) -> list[Instruction]:
+    """The op, and those in the chain that it only rearranges."""
+    found = [op]
+    while found[-1] in views and found[-1].opcode in VIEWS:
+        found.append(found[-1].operands[0])
+    return found
 
 
 def _view(op: Instruction, port: int, axis: int) -> View | None:

@@ -83,7 +83,7 @@ def _is_direct(length: int, lines: int) -> bool:
     """Whether the routine takes such lines whole. For a convolution it holds two padded ones."""
     if _factored(length)[1] == 1:
         return _folded_height(length, lines) == 1
-    return lines >= tuning().fft_lines and 2 * _padded(length) <= tuning().longest_fft_line
+    return lines >= tuning().fft_lines and _padded(length) <= tuning().longest_fft_line
 
 
 def _padded(length: int) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -197,6 +198,11 @@ class Assembler:
         memory = self._in_frame(ctypes.sizeof(layout))
         self.emit(f"store [{ctypes.sizeof(layout) // WORD} x i64] zeroinitializer, ptr {memory}")
         return self.value(f"ptrtoint ptr {memory} to i64").view(layout)
+
+    def pause(self) -> None:
+        """In a loop that waits: leave the core to its other hardware thread for a moment."""
+        is_x86 = platform.machine() == "x86_64"
+        self.emit(f"call void @llvm.{'x86.sse2.pause()' if is_x86 else 'aarch64.isb(i32 15)'}")
 
     def fence(self) -> None:
         """Keep later loads from passing earlier stores."""

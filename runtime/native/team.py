@@ -20,6 +20,7 @@ _STACK_BYTES, _GUARD_BYTES = 16 << 20, 1 << 20
 _ATTRIBUTE_BYTES = 128  # More than any system's `pthread_attr_t`.
 _MOST_CREDIT, _LONGEST_PAUSE = 4_000_000, 200_000_000  # In nanoseconds.
 _MOST_PENALTY = 16
+_SPINS = 64
 _BATCH_NANOSECONDS = 10_000_000
 _BATCH_GROWTH = 16  # The size of the first batch, and the most that each next one is larger by.
 _YIELD_NANOSECONDS, _SLEEP_NANOSECONDS, _NAP_MICROSECONDS = 100_000, 1_000_000, 50
@@ -74,13 +75,22 @@ def lead(code: Assembler, address: Word, members: Word, start: Word) -> None:
             helpers.value += 1
             # It sleeps in short naps, so that the main thread still hears signals.
             with (
-                code.repeat_while(lambda: state.observe() != State.IDLE),
+                code.repeat_while(lambda: code.call("spin", state, State.WORKING) != State.IDLE),
                 code.when(now(code) - own_end > _SLEEP_NANOSECONDS),
             ):
                 code.call("usleep", _NAP_MICROSECONDS)
                 code.call("slicewise_poll", _member(team, 0).call)
     team.is_leading, end = 0, now(code)
     _keep_balance(code, (own_end - start) * helpers.value - (end - own_end), end)
+
+
+def spin(code: Assembler, state: Word, old: Word) -> None:
+    """Wait a microsecond or so for the state to change, and return it."""
+    count = code.local(_SPINS)
+    with code.repeat_while(lambda: (count.value > 0) & (state.observe() == old)):
+        code.pause()
+        count.value -= 1
+    code.leave(state.observe())
 
 
 def _keep_balance(code: Assembler, gain: Word, end: Word) -> None:
@@ -144,7 +154,7 @@ def work(code: Assembler, address: Word) -> None:
     with code.repeat_while(lambda: state.observe() != State.DISMISSED):
         time = now(code)
         with (
-            code.when(state.observe() == State.OFFERED),
+            code.when(code.call("spin", state, State.IDLE) == State.OFFERED),
             code.when(state.replace(State.OFFERED, State.WORKING)),
         ):
             program = member.call.view(Context).program.view(ProgramRecord)
@@ -230,6 +240,7 @@ def end_team(code: Assembler, address: Word) -> None:
 DEFINITIONS = (
     slicewise_parallel,
     lead,
+    spin,
     take_part,
     run_tasks,
     work,

@@ -12,6 +12,7 @@ import slicewise
 from slicewise.buffers.checker.accesses import accesses_of
 from slicewise.buffers.checker.annotations import Separation, claim_of
 from slicewise.emitter.interface import ENTRY
+from slicewise.passes.tuning import tuned
 from slicewise.verification import check_plan
 
 REFERENCE = f"ref<s32[{SIZE}]>"
@@ -86,7 +87,8 @@ def store_through(choose, **bindings):
     sums = [
         cell.read().sum().named(f"sum_{name}") for name, cell in zip("abcd", cells, strict=True)
     ]
-    executable = slicewise.compile(b.build(tuple(sums)), filter=lambda op: False, **bindings)
+    with tuned(sharing_from_weight=10**9):  # A shared function has scopes of its own.
+        executable = slicewise.compile(b.build(tuple(sums)), filter=lambda op: False, **bindings)
     check_plan(executable)
     metadata = Metadata(executable)
     stores = [

@@ -56,6 +56,17 @@ def test_an_array_that_is_summed_both_ways_stays_whole():
     assert not loop_bodies(tiled(both_ways, whole(200)))
 
 
+def test_the_windows_of_a_padded_image_are_not_stored():
+    text = """main {
+      x = f32[1,40,30,30] parameter(0)
+      w = f32[3,40,3,3] parameter(1)
+      ROOT y = f32[1,3,30,30] convolution(x, w), dim_labels=bf01_oi01->bf01,
+        window={size=3x3 pad=2_2x2_2 rhs_dilate=2x2}
+    }"""
+    with tuned(chained_from_caches=1e-2, chain_tile_caches=1e-2):
+        assert slicewise.compile(text).lowered.interface.arena_size < 2 * 40 * 30 * 30 * 4
+
+
 def test_effects_keep_their_order_around_a_chain():
     def function(b, x):
         total = b.new_ref(b.zeros((200,), "f32"))
