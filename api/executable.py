@@ -10,6 +10,7 @@ from slicewise import extensions
 from slicewise.hlo.ir import Module, copy_module
 from slicewise.hlo.variables import DEFAULT_VARIABLES, Variables
 from slicewise.options import Options
+from slicewise.passes.collector import collector_paused
 from slicewise.runtime import cache, llvm
 from slicewise.runtime.caller import Caller
 from slicewise.runtime.forking import cached_attribute, delaying_fork
@@ -30,6 +31,7 @@ class Executable:
     __call__: Callable[..., Any]
 
     @delaying_fork()
+    @collector_paused()
     def __init__(
         self,
         module: Module | Source,

@@ -12,9 +12,10 @@ from functools import cache, lru_cache, partial
 from llvmlite import ir
 
 from slicewise.emitter.llvmlite_private import SpelledInstruction, append_instruction
-from slicewise.emitter.values import VOID, is_pair
+from slicewise.emitter.values import BIT, VOID, is_pair
 
 _vector_of = cache(ir.VectorType)
+_RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 def _binary(opname: str) -> Callable[..., ir.Value]:
@@ -23,6 +24,27 @@ def _binary(opname: str) -> Callable[..., ir.Value]:
     ) -> ir.Value:
         text = f"{' '.join([*flags, str(lhs.type)])} {lhs.get_reference()}, {rhs.get_reference()}"
         return self.line(lhs.type, opname, text, lhs, rhs)
+
+    return build
+
+
+def _comparison(opname: str, prefix: str) -> Callable[..., ir.Value]:
+    def build(self: LineBuilder, relation: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+        name = _RELATIONS.get(relation)
+        has_prefix = name is not None and (opname == "fcmp" or name not in ("eq", "ne"))
+        text = f"{prefix * has_prefix}{name or relation} {_typed(lhs)}, {rhs.get_reference()}"
+        is_vector = isinstance(lhs.type, ir.VectorType)
+        type_ = _vector_of(BIT, lhs.type.count) if is_vector else BIT
+        return self.line(type_, opname, text, lhs, rhs)
+
+    return build
+
+
+def _cast(opname: str) -> Callable[..., ir.Value]:
+    def build(self: LineBuilder, value: ir.Value, type_: ir.Type) -> ir.Value:
+        if value.type == type_:
+            return value
+        return self.line(type_, opname, f"{_typed(value)} to {type_}", value)
 
     return build
 
@@ -39,6 +61,10 @@ def _mask(lanes: tuple[int, ...]) -> str:
 class LineBuilder(ir.IRBuilder):
     add, sub, mul = _binary("add"), _binary("sub"), _binary("mul")
     fadd, fsub, fmul, fdiv = _binary("fadd"), _binary("fsub"), _binary("fmul"), _binary("fdiv")
+    and_, or_, xor = _binary("and"), _binary("or"), _binary("xor")
+    icmp_signed, icmp_unsigned = _comparison("icmp", "s"), _comparison("icmp", "u")
+    fcmp_ordered, fcmp_unordered = _comparison("fcmp", "o"), _comparison("fcmp", "u")
+    bitcast, ptrtoint = _cast("bitcast"), _cast("ptrtoint")
 
     def line(self, type_: ir.Type, opname: str, text: str, *operands: ir.Value) -> ir.Value:
         """An instruction that has a result."""
@@ -49,6 +75,13 @@ class LineBuilder(ir.IRBuilder):
         line.operands = operands
         append_instruction(self, line)
         return line
+
+    def select(self, condition: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
+        operands = condition, then, otherwise
+        return self.line(then.type, "select", ", ".join(map(_typed, operands)), *operands)
+
+    def fneg(self, value: ir.Value, flags: Sequence[str] = ()) -> ir.Value:
+        return self.line(value.type, "fneg", " ".join([*flags, _typed(value)]), value)
 
     def element_pointer(self, base: ir.Value, element: ir.Type, offset: ir.Value) -> ir.Value:
         text = f"inbounds {element}, {_typed(base)}, {_typed(offset)}"

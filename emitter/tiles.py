@@ -20,6 +20,7 @@ class _Register:
     """A scalar or a vector. It holds the elements that were first written together."""
 
     value: ir.Value
+    count: int
 
 
 class Registers:
@@ -78,10 +79,13 @@ class Registers:
 
     def _column(self, tile: Tile, elements: Sequence[int]) -> ir.Value | None:
         """If they are one lane of several vectors. All such columns share their shuffles."""
-        registers, lanes = zip(*(self._places[tile][each] for each in elements), strict=True)
+        places = self._places[tile]
+        if places[elements[0]][0] is places[elements[-1]][0]:
+            return None
+        registers, lanes = zip(*(places[each] for each in elements), strict=True)
         rows = tuple(each.value for each in registers)
         widths = set(map(lanes_of, rows))
-        if len(rows) < 2 or len(set(lanes)) > 1 or len(widths) > 1 or widths == {1}:
+        if len(set(lanes)) > 1 or len(widths) > 1 or widths == {1}:
             return None
         rows += rows[-1:] * (width_for(len(rows)) - len(rows))
         key = (self.code.block, *map(id, rows))
@@ -92,12 +96,11 @@ class Registers:
     def write(self, tile: Tile, elements: Sequence[int], value: ir.Value) -> None:
         places = self._places[tile]
         if tile not in self._carried:
-            register = _Register(value)
+            register = _Register(value, len(elements))
             places |= {element: (register, lane) for lane, element in enumerate(elements)}
             return
         for register, lanes in self._lanes(tile, elements).items():
-            held = sum(each is register for each, _ in places.values())
-            kept = register.value if len(lanes) < held else None
+            kept = register.value if len(lanes) < register.count else None
             wanted = {lane: position for position, lane in lanes.items()}
             register.value = self._moved(value, wanted, kept, lanes_of(register.value))
 

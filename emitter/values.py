@@ -33,7 +33,9 @@ def register_type(element: ElementType, lanes: int = 1) -> ir.Type:
 
 
 def lanes_of(value: ir.Value) -> int:
-    type_ = value.type.elements[0] if is_pair(value) else value.type
+    type_ = value.type
+    if isinstance(type_, ir.LiteralStructType):
+        type_ = type_.elements[0]
     return type_.count if isinstance(type_, ir.VectorType) else 1
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from slicewise.loops.affine import Affine, Atom, Computed, Quotient, of, weighted_sum
@@ -22,6 +22,7 @@ class Substitution:
     ) -> None:
         self.build, self._moves = build, moves or {}
         self._atoms, self._exprs = dict(variables or {}), dict(exprs or {})
+        self._sums: dict[Hashable, Affine] = {}
 
     def body(self, body: Body) -> Body:
         return tuple(map(self._statement, body))
@@ -51,8 +52,11 @@ class Substitution:
     def affine(self, index: Affine) -> Affine:
         if not index.terms:
             return index
-        parts = [self._atom(atom) for atom, _ in index.terms]
-        return weighted_sum(parts, [k for _, k in index.terms]).shifted(index.offset)
+        found = self._sums.get(index.terms)
+        if found is None:
+            parts = [self._atom(atom) for atom, _ in index.terms]
+            found = self._sums[index.terms] = weighted_sum(parts, [k for _, k in index.terms])
+        return found.shifted(index.offset)
 
     def _atom(self, atom: Atom) -> Affine:
         if atom not in self._atoms:

@@ -47,6 +47,10 @@ class Store:
     def expressions(self) -> list[Expr]:
         return closure(self.roots)
 
+    @cached_property
+    def work(self) -> int:
+        return len(self.writes) + _cost(self.expressions)
+
 
 class Kind(StrEnum):
     SERIAL = "serial"  # LLVM may still vectorize it, with the help of the alias metadata.
@@ -84,7 +88,7 @@ class Loop:
         """From 0 up to `size`."""
         return of(self.variable).plus(self.start, -1)
 
-    @property
+    @cached_property
     def positions(self) -> range | None:
         """The positions that run, unless they depend on the loops around."""
         start, variable = self.start, self.variable
@@ -99,6 +103,10 @@ class Loop:
         """The most trips of one run."""
         positions = self.positions
         return min(self.size, self.variable.extent) if positions is None else len(positions)
+
+    @cached_property
+    def work(self) -> int:
+        return work(self.body) * self.count
 
     @property
     def is_plain(self) -> bool:
@@ -128,6 +136,10 @@ class When:
     def expressions(self) -> list[Expr]:
         return closure(self.roots)
 
+    @property
+    def work(self) -> int:
+        return _cost(self.expressions) + work(self.body)
+
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
@@ -136,6 +148,10 @@ class Scratch:
     tiles: tuple[Tile, ...]
     size: int
     body: Body
+
+    @property
+    def work(self) -> int:
+        return work(self.body)
 
     @cached_property
     def is_in_registers(self) -> bool:
@@ -200,10 +216,13 @@ def band(loop: Loop) -> list[Loop]:
     return found
 
 
-def walk(body: Body) -> Iterator[Statement]:
-    for statement in body:
-        yield statement
-        yield from walk(statement.body)
+def walk(body: Body) -> list[Statement]:
+    """Each statement, before those inside it."""
+    found, pending = [], list(body[::-1])
+    while pending:
+        found.append(statement := pending.pop())
+        pending += statement.body[::-1]
+    return found
 
 
 def loops_in(body: Body) -> list[Loop]:
@@ -272,11 +291,8 @@ def replaced(body: Body, change: Callable[[Statement], Body | None]) -> Body:
 
 def work(body: Body) -> int:
     """Roughly its arithmetic operations and accesses."""
-    total = 0
-    for statement in body:
-        if isinstance(statement, Store):
-            total += len(statement.writes)
-        if isinstance(statement, Store | When):
-            total += sum(OPCODE_COSTS.get(e.op, e.op == "load") for e in statement.expressions)
-        total += work(statement.body) * (statement.count if isinstance(statement, Loop) else 1)
-    return total
+    return sum([statement.work for statement in body])
+
+
+def _cost(expressions: Sequence[Expr]) -> int:
+    return sum([OPCODE_COSTS.get(each.op, each.op == "load") for each in expressions])

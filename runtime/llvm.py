@@ -85,7 +85,7 @@ def link_ir(module: binding.ModuleRef, ir_text: str, public: str) -> None:
 @delaying_fork()
 def optimize(ir_text: str, target: Target) -> binding.ModuleRef:
     """What `compile_in_parts` generates its code from, as one module."""
-    ((first, *others),) = parts_of(ir_text, threads=1)
+    first, *others = parts_of(ir_text, threads=1)
     module = _optimized(first, target)
     for part in others:
         module.link_in(llvmlite_private.parse_beside(module, str(_optimized(part, target))))
@@ -134,13 +134,17 @@ def compile_in_parts(ir_text: str, target: Target, threads: int) -> tuple[bytes,
         with _own_machine(target) as machine:
             return llvmlite_private.emit_object_unlocked(machine, module)
 
-    def all_compiled(share: list[Part]) -> list[bytes]:
-        return list(map(compiled, share))
+    parts = parts_of(ir_text, threads)
+    waiting = iter(enumerate(parts))
 
-    first, *others = parts_of(ir_text, threads)
-    with delaying_fork(), ThreadPoolExecutor(max(len(others), 1), "slicewise compiler") as pool:
-        later = pool.map(all_compiled, others)
-        return *all_compiled(first), *itertools.chain.from_iterable(later)
+    def take_parts() -> list[tuple[int, bytes]]:
+        return [(number, compiled(part)) for number, part in waiting]
+
+    helpers = min(threads, len(parts)) - 1
+    with delaying_fork(), ThreadPoolExecutor(max(helpers, 1), "slicewise compiler") as pool:
+        later = [pool.submit(take_parts) for _ in range(helpers)]
+        done = [*take_parts(), *(each for future in later for each in future.result())]
+    return tuple(code for _, code in sorted(done))
 
 
 def object_code(module: binding.ModuleRef, target: Target, level: int = 2) -> bytes:

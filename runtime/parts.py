@@ -24,8 +24,8 @@ class Part(NamedTuple):
     effort: Effort
 
 
-def parts_of(ir_text: str, threads: int) -> list[list[Part]]:
-    """The modules for each of at most so many threads, which should take equally long."""
+def parts_of(ir_text: str, threads: int) -> list[Part]:
+    """Modules for so many threads to take as they come free, the longest first."""
     functions = {match[1]: match[0] for match in _DEFINITION.finditer(ir_text)}
     roots = {name: text for name, text in functions.items() if _stands_alone(name, text)}
     calls = {name: _NAME.findall(text, text.index("\n")) for name, text in functions.items()}
@@ -41,20 +41,25 @@ def parts_of(ir_text: str, threads: int) -> list[list[Part]]:
 
     costs = {name: cost(name, efforts[name]) for name in roots}
     spare = sum(costs.values()) - max(costs.values(), default=0)
-    count = min(threads, len(roots), 1 + spare // tuning().part_size)
-    if count <= 1 and set(efforts.values()) <= {Effort.VECTORIZE}:
-        return [[Part(ir_text, Effort.VECTORIZE)]]
-    shares: list[list[str]] = [[] for _ in range(count)]
-    for name in sorted(costs, key=costs.__getitem__, reverse=True):
-        min(shares, key=lambda share: sum(map(costs.__getitem__, share))).append(name)
+    is_alone = threads == 1 or spare < tuning().part_size
+    if is_alone and set(efforts.values()) <= {Effort.VECTORIZE}:
+        return [Part(ir_text, Effort.VECTORIZE)]
+    # The costs are rough, so parts shrink as the work runs out, and the last ones even it up.
+    left, groups = sum(costs.values()), []
+    waiting = sorted(costs, key=costs.__getitem__, reverse=True)
+    while waiting:
+        room = left if is_alone else max(left // threads, 2 * tuning().part_size)
+        effort, group, size = efforts[waiting[0]], [], 0
+        for name in waiting:
+            if efforts[name] is effort and (not group or size + costs[name] <= room):
+                group.append(name)
+                size += costs[name]
+        groups.append((size, group, effort))
+        left, waiting = left - size, [name for name in waiting if name not in group]
     common = _DEFINITION.sub("", ir_text)
     return [
-        [
-            Part(_part(own, functions, roots, calls, common), effort)
-            for effort in Effort
-            if (own := [name for name in share if efforts[name] is effort])
-        ]
-        for share in shares
+        Part(_part(group, functions, roots, calls, common), effort)
+        for _, group, effort in sorted(groups, reverse=True)
     ]
 
 

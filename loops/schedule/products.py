@@ -113,7 +113,11 @@ class _Tiles:
                 tile = length * term + rows * vectors * storing
                 strip = tiles * tile + is_packed * length * vectors * packing
                 options.append((repeats * -(-n.extent // width) * strip, rows, width, is_packed))
-        for cycles, rows, width, is_packed in sorted(options)[:1]:
+        if options:
+            # Each vector of a tile is code to compile, so a smaller one may be a little slower.
+            good = min(options)[0] * (1 + tuning().tile_slack)
+            smallest = min((r * -(-w // lanes), c, r, w, p) for c, r, w, p in options if c <= good)
+            _, cycles, rows, width, is_packed = smallest
             reason = f"A tile of {rows} by {width} sums stays in registers, as that is quickest."
             why = "reused" if is_whole else "strided"
             reason += f" One factor is copied into a panel, as it is {why}." * is_packed

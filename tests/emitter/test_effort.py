@@ -55,11 +55,11 @@ ARRAYS = whole(128, 128), whole(128, 128)
 
 
 def efforts_of(module):
-    (parts,) = parts_of(slicewise.compile(module).llvm_ir, threads=1)
+    parts = parts_of(slicewise.compile(module).llvm_ir, threads=1)
     for part in parts:
         roots = re.findall(r"^define (?!internal).*", part.text, re.MULTILINE)
         assert set(map(Effort.named_in, roots)) == {part.effort}
-    return [part.effort for part in parts]
+    return sorted(part.effort for part in parts)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_a_program_in_parts_gives_the_bits_of_the_whole():
     module = built(function, *arrays)
     with tuned(part_size=1):
         executable = slicewise.compile(module, threads=3)
-        assert len(parts_of(executable.llvm_ir, 3)) == 3
+        assert len(parts_of(executable.llvm_ir, 3)) > len(parts_of(executable.llvm_ir, 1))
     for got, want in zip(
         executable(*arrays), slicewise.compile(module, threads=1)(*arrays), strict=True
     ):
