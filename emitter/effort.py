@@ -71,10 +71,19 @@ def could_be_vectorized(blocks: Iterable[ir.Block]) -> bool:
     return True
 
 
+def bounded(effort: Effort, main: ir.Function) -> Effort:
+    """The state of very long code does not fit in registers, however hard LLVM tries."""
+    is_long = _lines(main) > tuning().simplified_lines
+    return Effort.TIDY if effort is Effort.SIMPLIFY and is_long else effort
+
+
+def _lines(function: ir.Function) -> int:
+    return sum(len(block.instructions) for block in function.blocks)
+
+
 def spare_if_cold(main: ir.Function, work: int) -> None:
     """A main function that only calls kernels, once each, is not worth generating with care."""
-    lines = sum(len(block.instructions) for block in main.blocks)
     has_loops = any(block.name.startswith(("loop", "while")) for block in main.blocks)
-    if not has_loops and work >= lines * tuning().work_per_cold_line:
+    if not has_loops and work >= _lines(main) * tuning().work_per_cold_line:
         main.attributes.add("noinline")
         main.attributes.add("optnone")

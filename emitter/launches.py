@@ -26,7 +26,6 @@ from slicewise.loops.kernels import Kernel
 from slicewise.loops.tree import Kind, Loop, Scratch, loops_in, walk, work
 from slicewise.passes.costs import KernelKind
 from slicewise.passes.flat import outputs, updated_operands
-from slicewise.passes.target import Target
 from slicewise.passes.tuning import tuning
 
 SHARED = "shared"  # How the names of the functions in `sharing` start.
@@ -36,15 +35,19 @@ SHARED = "shared"  # How the names of the functions in `sharing` start.
 class Launcher:
     memory: Memory
     main: Frame
-    launches: Counter[Hashable]  # Of each form of kernel.
+    launches: Counter[Hashable]  # Of each form of kernel,
+    is_large: bool  # and whether they are so much code that the time to compile counts.
     host_sites: list[HostSite] = field(default_factory=list)
     inline_weight: Counter[bool] = field(default_factory=Counter)
     shared: dict[Hashable, Frame] = field(default_factory=dict)
     outlined_stack_bytes: int = 0  # The most that any other function uses,
     task_stack_bytes: int = 0  # and the most that one uses on each thread.
 
-    def launch(self, kernel: Kernel, operands: Sequence[Operand]) -> list[Address]:
-        """Returns the references that a host op gives back."""
+    def launch(self, kernel: Kernel, operands: Sequence[Operand], is_hot: bool) -> list[Address]:
+        """Returns the references that a host op gives back.
+
+        A hot kernel is in a loop with short trips, which notices a call or a value in memory.
+        """
         if kernel.kind is KernelKind.HOST:
             return self._call_host(kernel, operands)
         unchanging = self.memory.annotator.unchanging
@@ -53,20 +56,22 @@ class Launcher:
             for number, operand in enumerate(operands if kernel.line else ())
             if all(each.allocation in unchanging for each in operand.slices)
         )
-        weight, in_a_loop = code_size(kernel), kernel.in_a_loop
-        most = tuning().inline_weight_in_a_loop if in_a_loop else tuning().inline_weight_once
-        fits = self.inline_weight[in_a_loop] + weight <= most or (weight < 16 and in_a_loop)
+        weight, effort = code_size(kernel), effort_for(kernel, self._forks(kernel))
+        most = tuning().inline_weight_in_a_loop if is_hot else tuning().inline_weight_once
+        fits = self.inline_weight[is_hot] + weight <= most or (weight < 16 and kernel.in_a_loop)
+        is_repeated = self.is_large and self.launches[kernel.form] > 1
         # A checked access compares with addresses that only the main function knows.
         if self.memory.is_checked:
             self.main.needs(Effort.SIMPLIFY)
             self._emit(self.main, kernel, operands, read_only)
-        elif self.launches[kernel.form] > 1 and not (fits and _gains_inline(kernel, weight)):
+        elif is_repeated and not (fits and _gains_inline(kernel, weight, is_hot)):
             self._call_shared(kernel, operands, read_only)
         elif self._forks(kernel):
             self._emit(self.main, kernel, operands, read_only)
-        elif fits and not _is_best_alone(kernel, self.memory.target):
-            self.inline_weight[in_a_loop] += weight
-            self.main.needs(Effort.SIMPLIFY)  # It keeps values in registers between kernels.
+        elif fits and not self._is_best_alone(kernel, effort):
+            self.inline_weight[is_hot] += weight
+            if is_hot or not self.is_large:
+                self.main.needs(Effort.SIMPLIFY)  # It keeps values in registers between kernels.
             self._emit(self.main, kernel, operands, read_only)
         else:
             frame, pointers = self._outlined(operands, [])
@@ -74,6 +79,18 @@ class Launcher:
             self._close(frame)
             self._call(frame, pointers)
         return []
+
+    def _is_best_alone(self, kernel: Kernel, effort: Effort) -> bool:
+        """A long kernel does not notice a call. Another thread can then compile it, with passes
+        that its caller may not need. A large tile would be spilled if LLVM forwarded it."""
+        least = tuning().outlined_from_work
+        if effort is Effort.VECTORIZE:
+            alone = tuning().vectorized_alone_from_work
+            least = tuning().vectorized_from_work if self.is_large else alone
+        if kernel.line is None and work_of(kernel) >= least:
+            return True
+        tiles = (each for each in walk(kernel.body) if isinstance(each, Scratch))
+        return any(x.size > self.memory.target.vector_bytes and x.is_in_registers for x in tiles)
 
     def _forks(self, kernel: Kernel) -> bool:
         may_fork = not (self.memory.is_checked or self.memory.in_a_task)
@@ -83,7 +100,9 @@ class Launcher:
         self, frame: Frame, kernel: Kernel, operands: Sequence[Operand], read_only: Collection[int]
     ) -> None:
         buffers = [operand.within(frame) for operand in operands]
-        frame.needs(effort_for(kernel, self._forks(kernel)))
+        effort = effort_for(kernel, self._forks(kernel))
+        is_slight = self.is_large and work_of(kernel) < tuning().vectorized_from_work
+        frame.needs(Effort.TIDY if is_slight else effort)
         if kernel.kind is KernelKind.LOOPS:
             share = partial(self._fork, frame, kernel, operands) if self._forks(kernel) else None
             numbered: Buffers = dict(enumerate(buffers))
@@ -176,22 +195,10 @@ class Launcher:
         return [Address(main.code.inttoptr(main.code.read(array, k), POINTER)) for k in returned]
 
 
-def _gains_inline(kernel: Kernel, weight: int) -> bool:
+def _gains_inline(kernel: Kernel, weight: int, is_hot: bool) -> bool:
     """A call costs as much as tiny code does, and a loop keeps its small state in registers."""
     is_small = kernel.line is not None or 0 < work(kernel.body) < tuning().work_of_a_call
-    return weight < tuning().shared_from_weight or (kernel.in_a_loop and is_small)
-
-
-def _is_best_alone(kernel: Kernel, target: Target) -> bool:
-    """A long kernel does not notice a call. Another thread can then compile it, with passes that
-    its caller may not need. A large tile would be spilled if LLVM forwarded it to the next one."""
-    least = tuning().outlined_from_work
-    if effort_for(kernel) is Effort.VECTORIZE:
-        least = tuning().vectorized_alone_from_work
-    if kernel.line is None and work_of(kernel) >= least:
-        return True
-    tiles = (each for each in walk(kernel.body) if isinstance(each, Scratch))
-    return any(each.size > target.vector_bytes and each.is_in_registers for each in tiles)
+    return weight < tuning().shared_from_weight or (is_hot and is_small)
 
 
 def _routine(frame: Frame, kernel: Kernel, buffers: list[Buffer]) -> None:

@@ -8,8 +8,8 @@ small kernel does.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -115,9 +115,7 @@ class _Tracer(ProgramEmitter):
         self.steps = steps
         self.owners: dict[int, int] = {}  # The step of each instruction of `main`, by its id.
         self.functions = {self.main.function: NO_STEP}
-
-    def launches(self) -> Counter[Hashable]:
-        return Counter()  # No function is shared, so that each step has code to show.
+        self.launcher.launches.clear()  # No function is shared, so each step has code to show.
 
     def emit_op(self, rule: Rule, op: Instruction) -> None:
         self.functions.setdefault(self.main.function, NO_STEP)  # That of a shared loop.

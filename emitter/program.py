@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
-from slicewise.emitter.effort import could_be_vectorized, spare_if_cold
+from slicewise.emitter.effort import bounded, could_be_vectorized, spare_if_cold
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory, Operand
 from slicewise.emitter.interface import ENTRY, Effort
 from slicewise.emitter.launches import Launcher
@@ -60,13 +60,14 @@ class ProgramEmitter:
         )
         self.main = Frame(self.memory, ENTRY)
         self.code = self.main.code
-        self.launcher = Launcher(self.memory, self.main, self.launches())
+        self.launcher = self._launcher()
         self.addresses: dict[Instruction, Address] = {}
         self.returned: dict[Instruction, Sequence[Address]] = {}
         self.scalars: dict[Instruction, ir.Value] = {}
         self._slices: dict[Instruction, tuple[Slice, ...]] = {}
         self.open_ended_loops = 0
         self.lanes = 1  # Of the tile that is being written.
+        self.is_hot = False  # Whether the loop that is being written has short trips.
         self.private: tuple[ir.Value, Slice] | None = None  # A thread's own part of the arena.
         self._locate_allocations(literals)
         self.dying: dict[Instruction, list[Instruction]] = defaultdict(list)
@@ -74,12 +75,11 @@ class ProgramEmitter:
             if cell.opcode == "allocate" and place.allocation not in literals:
                 self.dying[plan.lifetimes.last_users[cell]].append(cell)
 
-    def launches(self) -> Counter[Hashable]:
-        """How often each form of kernel occurs, if the program is large enough to share them."""
+    def _launcher(self) -> Launcher:
         ops = (op for each in self.program.structure() for op in each.instructions)
         kernels = [self.program.kernel_of(op) for op in ops if op.opcode == "launch"]
-        is_small = sum(map(code_size, kernels)) < tuning().sharing_from_weight
-        return Counter() if is_small else Counter(kernel.form for kernel in kernels)
+        is_large = sum(map(code_size, kernels)) >= tuning().large_from_weight
+        return Launcher(self.memory, self.main, Counter(each.form for each in kernels), is_large)
 
     def _locate_allocations(self, literals: dict[Allocation, np.ndarray]) -> None:
         plan, starts = self.plan, self.memory.starts
@@ -108,6 +108,7 @@ class ProgramEmitter:
         if any(op.opcode == "while" and self._needs_polls(op) for op in ops):
             self._renew_allowance()
         self.emit_entry()
+        self.main.effort = bounded(self.main.effort, self.main.function)
         self.main.finish()
         if self.main.effort is Effort.TIDY:
             spare_if_cold(self.main.function, self.work.of(self.program.module.entry)[0])
@@ -184,7 +185,8 @@ class ProgramEmitter:
         moves = moves_of(op)
         buffers = [tuple(self.operand(each).within(self.main) for each in move) for move in moves]
         if is_small(moves[0][0]):
-            self.main.needs(Effort.SIMPLIFY)
+            if self.is_hot:
+                self.main.needs(Effort.SIMPLIFY)
             copy_through_registers(self.code, buffers, self.lanes)  # type: ignore[arg-type]
         elif len(moves) > 1:
             exchange(self.code, buffers)  # type: ignore[arg-type]
@@ -194,7 +196,7 @@ class ProgramEmitter:
 
     def launch(self, op: Instruction) -> None:
         kernel, operands = self.program.kernel_of(op), [self.operand(each) for each in op.operands]
-        self.returned[op] = self.launcher.launch(kernel, operands)
+        self.returned[op] = self.launcher.launch(kernel, operands, self.is_hot)
         if self.memory.is_checked and kernel.kind is KernelKind.LOOPS:
             first = len(kernel.computation.parameters)
             for result, cell in zip(outputs(kernel.computation), op.operands[first:], strict=True):
@@ -207,12 +209,13 @@ class ProgramEmitter:
 
     def loop(self, op: Instruction) -> None:
         around, self.lanes = self.lanes, op.attrs.get("lanes", self.lanes)
+        was_hot, self.is_hot = self.is_hot, self.work.least_of_trip(op) < tuning().hot_trip_work
         # A checked access compares with addresses that only the main function knows.
         if op in self.plan.private and not self.memory.is_checked:
             self._shared_loop(op)
         else:
             self._serial_loop(op)
-        self.lanes = around
+        self.lanes, self.is_hot = around, was_hot
 
     def _shared_loop(self, op: Instruction) -> None:
         main, body, part = self.main, op.attrs["body"], self.plan.private[op]
@@ -272,7 +275,7 @@ class ProgramEmitter:
         carried = [self._pointer(initial[k]) for k in moving]
         first = len(self.main.function.blocks)
         self.returned[op] = state(self.code.loop_while(test, step, carried))
-        if could_be_vectorized(self.main.function.blocks[first:]):
+        if not self.launcher.is_large and could_be_vectorized(self.main.function.blocks[first:]):
             self.main.needs(Effort.VECTORIZE)
         self.code.hides_counters = was_hiding
 

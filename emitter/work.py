@@ -49,6 +49,11 @@ class Work:
         parts = [self.of(callee) for callee in loop.called]
         return 1 + sum(n for n, _ in parts), all(fixed for _, fixed in parts)
 
+    def least_of_trip(self, loop: Instruction) -> int:
+        """Without its branches, which it may seldom take."""
+        ops = (op for callee in loop.called for op in callee.instructions)
+        return sum(self.of_op(op)[0] for op in ops if op.opcode != "conditional")
+
     def of_op(self, op: Instruction) -> tuple[int, bool]:
         if op.opcode == "while":
             trips, (each, is_fixed) = op.attrs.get("trip_count"), self.of_trip(op)

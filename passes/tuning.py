@@ -151,13 +151,16 @@ class Tuning:
     mutations: int = 3  # and how many blocks of each, on average, get a random push.
 
     # Emitting.
-    inline_weight_once: int = 1_500  # Of kernels in the main function, before more are outlined.
+    inline_weight_once: int = 800  # Of kernels in the main function, before more are outlined.
     inline_weight_in_a_loop: int = 12_000  # Only code in a loop gains from being inline.
-    sharing_from_weight: int = 800  # Of a program whose equal kernels share functions,
+    hot_trip_work: int = 100_000  # A loop with longer trips counts as code that runs once.
+    simplified_lines: int = 3_000  # Of a main function. A longer one is only tidied.
+    large_from_weight: int = 800  # Of a program whose equal kernels share functions,
     shared_from_weight: int = 24  # and of such a kernel,
     work_of_a_call: int = 1_000  # unless it is in a loop and does less than this.
     outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own,
     vectorized_alone_from_work: int = 2_000  # and of one that is left to the vectorizer.
+    vectorized_from_work: int = 200  # In a large program, smaller kernels do without it.
     work_per_cold_line: int = 5_000  # Of a program whose main function gets no effort at all.
     longest_block: int = 400  # Lines. Across calls, the register allocator takes quadratic time.
     part_size: int = 120  # Lines of IR to be tidied that repay another thread of LLVM.

@@ -87,7 +87,7 @@ def store_through(choose, **bindings):
     sums = [
         cell.read().sum().named(f"sum_{name}") for name, cell in zip("abcd", cells, strict=True)
     ]
-    with tuned(sharing_from_weight=10**9):  # A shared function has scopes of its own.
+    with tuned(large_from_weight=10**9):  # A shared function has scopes of its own.
         executable = slicewise.compile(b.build(tuple(sums)), filter=lambda op: False, **bindings)
     check_plan(executable)
     metadata = Metadata(executable)

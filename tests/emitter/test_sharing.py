@@ -16,7 +16,7 @@ from slicewise.verification import check_lowered, check_plan
 
 @pytest.fixture(autouse=True)
 def sharing_in_small_programs():
-    with tuned(sharing_from_weight=0):
+    with tuned(large_from_weight=0):
         yield
 
 
