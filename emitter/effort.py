@@ -12,7 +12,7 @@ from slicewise.emitter.work import kernel_op
 from slicewise.loops.affine import Variable
 from slicewise.loops.expressions import uses, variables_of
 from slicewise.loops.kernels import Kernel
-from slicewise.loops.tree import Body, Kind, Loop, expressions_in, loops_in, writes_in
+from slicewise.loops.tree import SCALAR, Body, Kind, Loop, expressions_in, loops_in, writes_in
 from slicewise.passes.costs import OPCODE_COSTS, KernelKind
 from slicewise.passes.tuning import tuning
 
@@ -39,7 +39,7 @@ def _effort_for_loop(loop: Loop) -> Effort:
     if not _branches_back(loop) or any(map(_branches_back, inner)):
         return Effort.TIDY
     has_vectors = any(each.kind is Kind.VECTOR for each in inner)
-    if not has_vectors and ("vectorize_width", 1) not in loop.hints:
+    if not has_vectors and SCALAR not in loop.hints:
         return Effort.VECTORIZE
     changing = {loop.variable, *(each.buffer for each in writes_in(loop.body))}
     for each in inner:

@@ -42,6 +42,7 @@ class EmittedLoop:
     depth: int = 0
     is_innermost: bool = True
     has_vectors: bool = False
+    is_left_scalar: bool = False
 
 
 class Site(NamedTuple):
@@ -169,13 +170,15 @@ class _Locator:
 
         innermost: dict[int, Site] = {}
         for head, latch, blocks in _loops(function):
-            site = Site(owners.get(id(latch), step), EmittedLoop(_trips(head, latch)))
-            around = innermost.get(id(head))
-            if around and around.loop and site.loop and around.step == site.step:
-                around.loop.is_innermost, site.loop.depth = False, around.loop.depth + 1
-            innermost |= dict.fromkeys(blocks, site)
             hints = latch.metadata.get("llvm.loop")
             kept = hints.operands[1:] if hints else ()
+            is_left_scalar = any("llvm.loop.vectorize.width" in str(each) for each in kept)
+            loop = EmittedLoop(_trips(head, latch), is_left_scalar=is_left_scalar)
+            site = Site(owners.get(id(latch), step), loop)
+            around = innermost.get(id(head))
+            if around and around.loop and around.step == site.step:
+                around.loop.is_innermost, loop.depth = False, around.loop.depth + 1
+            innermost |= dict.fromkeys(blocks, site)
             latch.set_metadata(
                 "llvm.loop", DistinctNode(module, location(site, LOOP_COLUMN), *kept)
             )

@@ -23,6 +23,7 @@ from slicewise.loops.expressions import (
 )
 from slicewise.loops.substitution import Substitution
 from slicewise.loops.tree import (
+    SCALAR,
     Body,
     Kind,
     Loop,
@@ -292,6 +293,11 @@ def in_vectors(build: Expressions, loop: Loop, lanes: int) -> tuple[Loop, ...]:
     start = Affine(tuple((atom, k // lanes) for atom, k in start.terms), start.offset // lanes)
     whole = Loop(counter, start, loop.size // lanes, (inner,))
     return whole, *peel(build, loop, [variable.low + trips * lanes])[1:]
+
+
+def left_scalar(loop: Loop) -> Loop:
+    """Keep LLVM's vectorizer away from it."""
+    return replace(loop, hints=(SCALAR,))
 
 
 def parallelize(loop: Loop, depth: int = 1) -> Loop:

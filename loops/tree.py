@@ -52,6 +52,9 @@ class Store:
         return len(self.writes) + _cost(self.expressions)
 
 
+SCALAR = ("vectorize_width", 1)  # A hint.
+
+
 class Kind(StrEnum):
     SERIAL = "serial"  # LLVM may still vectorize it, with the help of the alias metadata.
     UNROLLED = "unrolled"

@@ -122,9 +122,7 @@ class Tuning:
     interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.
     work_of_a_gather: int = 4  # For each strided access, up to which a loop stays scalar.
     nests_for_llvm: int = 4  # In a program with more, plain loops are written in vectors too.
-    negligible_share: int = (
-        128  # A loop with less of its nest's work than one in so many is scalar.
-    )
+    negligible_share: int = 128  # A loop with under one in so many of its nest's work is scalar.
     masked_from_cost: int = 32  # Of a trip that hardly notices the cost of a mask.
     tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
     transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.

@@ -49,7 +49,8 @@ def parts_of(ir_text: str, threads: int) -> list[Part]:
     waiting = sorted(costs, key=costs.__getitem__, reverse=True)
     while waiting:
         room = left if is_alone else max(left // threads, 2 * tuning().part_size)
-        effort, group, size = efforts[waiting[0]], [], 0
+        effort, size = efforts[waiting[0]], 0
+        group: list[str] = []
         for name in waiting:
             if efforts[name] is effort and (not group or size + costs[name] <= room):
                 group.append(name)

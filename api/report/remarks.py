@@ -104,6 +104,8 @@ def verdict(loop: EmittedLoop, remarks: Sequence[str]) -> tuple[str, str]:
         return "replaced", f"it became a call of {call[0]}"
     if "completely unrolled" in text:
         return "unrolled", "it became straight-line code"
+    if loop.is_left_scalar and loop.is_innermost:
+        return NOT_VECTORIZED, "slicewise left it scalar, and the kernel's schedule says why"
     if meaning := next((plain for key, plain in _MEANINGS.items() if key in text), None):
         return NOT_VECTORIZED, meaning
     reasons = [

@@ -9,6 +9,7 @@ from slicewise.loops.expressions import computed_in, stride_of, uses
 from slicewise.loops.rewrites import (
     IllegalRewrite,
     in_vectors,
+    left_scalar,
     peel,
     unroll,
     vectorize,
@@ -53,8 +54,11 @@ def finish_innermost_loops(nest: Nest) -> None:
                 return (loop,)
             if (is_scheduled or nest.is_one_of_many) and (written_out := _without_llvm(nest, loop)):
                 return written_out
-            if _is_mostly_gathers(loop) or _may_collide(loop) or runs * work((loop,)) < least_work:
-                return (_left_scalar(loop),)
+            if runs * work((loop,)) < least_work:
+                return (left_scalar(loop),)
+            if why := _why_scalar(loop):
+                nest.reasons += [why] * (why not in nest.reasons)
+                return (left_scalar(loop),)
             hints = {"vectorize_predicate_enable": 1} if _is_masked(nest, loop) else {}
             loop, *tail = (loop,) if hints else _with_a_tail(nest, loop, runs)
             hints["interleave_count"] = _interleaving(nest, loop)
@@ -94,17 +98,16 @@ def _without_llvm(nest: Nest, loop: Loop) -> Body | None:
         whole, *rest = in_vectors(nest.build, loop, lanes)
     except IllegalRewrite:
         return None
-    return whole, *(_left_scalar(each) if each.kind is Kind.SERIAL else each for each in rest)
+    return whole, *(left_scalar(each) if each.kind is Kind.SERIAL else each for each in rest)
 
 
-def _left_scalar(loop: Loop) -> Loop:
-    return replace(loop, hints=(("vectorize_width", 1),))
-
-
-def _may_collide(loop: Loop) -> bool:
-    """Whether data decides where each of its ordered trips writes."""
+def _why_scalar(loop: Loop) -> str | None:
     strides = (stride_of(each.offset, loop.variable) for each in writes_in(loop.body))
-    return loop.trips is Trips.ORDERED and None in strides
+    if loop.trips is Trips.ORDERED and None in strides:
+        return "A loop stays scalar, as its addresses depend on data, so two trips may meet."
+    if _is_mostly_gathers(loop):
+        return "A loop stays scalar, as its elements lie too far apart to be worth collecting."
+    return None
 
 
 def _is_mostly_gathers(loop: Loop) -> bool:

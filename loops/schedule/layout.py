@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 
 from slicewise.loops.affine import ZERO, Affine, Quotient, Variable
 from slicewise.loops.expressions import uses
-from slicewise.loops.rewrites import can_merge, merge, split, unroll, vectorize
+from slicewise.loops.rewrites import can_merge, left_scalar, merge, split, unroll, vectorize
 from slicewise.loops.schedule.nest import Nest, is_regular
 from slicewise.loops.tree import Trips, accesses, expressions_in, indices_in, loops_in, stores, work
 from slicewise.passes.tuning import tuning
@@ -114,6 +113,6 @@ def share_indices(nest: Nest) -> bool:
     counter = nest.tile(rows, count, overlap=True)
     nest.order([*(counter if each.variable is rows else each.variable for each in loops), rows])
     nest.apply(rows, unroll)
-    nest.apply(inner, lambda loop: replace(loop, hints=(("vectorize_width", 1),)))
+    nest.apply(inner, left_scalar)
     nest.reasons.append(f"Each index from data serves {count} rows.")
     return True

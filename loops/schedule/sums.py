@@ -13,7 +13,7 @@ from functools import partial
 
 from slicewise.loops.affine import Variable
 from slicewise.loops.expressions import Expr, uses
-from slicewise.loops.rewrites import compute_at, order, peel, sink, unroll, vectorize
+from slicewise.loops.rewrites import compute_at, left_scalar, order, peel, sink, unroll, vectorize
 from slicewise.loops.schedule.blocks import choose_block
 from slicewise.loops.schedule.nest import Block, Nest, is_regular
 from slicewise.loops.schedule.products import factors_of
@@ -251,7 +251,7 @@ class _Sums:
             if _touches(loop, held) or (is_whole and work(loop.body) < tuning().small_body):
                 return vectorize(loop, block.lanes)
             is_scalar = _writes_a_tile(loop) and not is_whole
-            return replace(loop, hints=(("vectorize_width", 1),)) if is_scalar else loop
+            return left_scalar(loop) if is_scalar else loop
 
         for variable in filter(None, (n, block.m)):
             nest.apply(variable, written_out)

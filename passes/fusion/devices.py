@@ -73,7 +73,7 @@ def _crosses_lanes(op: Instruction, lanes: int) -> bool:
     """Whether an op in a tile does anything but keep each member in its lane."""
     arrays = [*result_arrays(op), *(each.array for each in op.operands)]
     if any(each.element.kind == "complex" for each in arrays):
-        return True  # No vector holds complex numbers.
+        return True  # Straight-line code packs no complex numbers into vectors.
     stored = op.operands[1] if updates_memory(op) else op
     if op.opcode == "transpose" and has_lanes(op, lanes):
         return op.attrs["dimensions"][-1] != len(op.shape) - 1

@@ -5,9 +5,12 @@ import functools
 import numpy as np
 import pytest
 from support.elementwise_loops import Compiled, Loop
+from support.kernels import built
 
+import slicewise
 from slicewise.emitter.elementwise.complexes import FUNCTIONS
 from slicewise.hlo.types import C64, C128
+from slicewise.passes.tuning import tuned
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -123,6 +126,20 @@ def test_division_and_sign_never_overflow_or_underflow_on_the_way(element):
     values = grid(element, [3 * info.smallest_subnormal, info.tiny, 0.3, 7, 0.9 * info.max])
     assert_close("divide", element, [z.ravel() for z in np.meshgrid(values, values)], 4)
     assert_close("sign", element, [values], 4)
+
+
+@each_type
+def test_a_vector_of_quotients_has_the_bits_of_single_ones(element):
+    info = np.finfo(element.dtype)
+    values = grid(element, [0, 3 * info.smallest_subnormal, info.tiny, 0.3, 7, info.max, INF, NAN])
+    ordinary = np.random.default_rng(0).normal(size=(2, 1002)).astype(element.real.dtype)
+    pairs = zip(np.meshgrid(values, values), ordinary.view(element.dtype), strict=True)
+    operands = [np.concatenate([extreme.ravel(), usual]) for extreme, usual in pairs]
+    with tuned(nests_for_llvm=0):
+        executable = slicewise.compile(built(lambda b, n, d: n / d, *operands))
+    assert "vector(" in executable.loops
+    got, want = executable(*operands), run("divide", element, *operands)
+    np.testing.assert_array_equal(got.view(element.real.dtype), want.view(element.real.dtype))
 
 
 @each_type

@@ -134,6 +134,11 @@ def test_merge():
     """)
 
 
+def test_in_vectors_leaves_a_shorter_vector_for_the_rest():
+    text = rewritten(SCALED, lambda build, loop: rewrites.in_vectors(build, loop, 4), 1)
+    assert "start=4 * i1, size=4" in text and "start=8, size=2" in text
+
+
 def test_peel_drops_the_choice():
     assert rewritten(PADDED, lambda build, loop: rewrites.peel(build, loop, [2])) == lines("""
         for i0 in serial(0, 2):

@@ -1,5 +1,6 @@
 """What the cost model chooses for a named width of vector, and that any legal schedule is right."""
 
+import numpy as np
 import pytest
 from support.kernels import built, nests, whole
 from support.programs import assert_same
@@ -108,3 +109,52 @@ PROGRAMS = [
 def test_a_random_legal_schedule_gives_the_same_results(seed):
     options = {"vector_bytes": VECTOR_BYTES[seed % 3], "checked": seed % 8 < 4}
     scheduled(*PROGRAMS[seed % 4], scheduler=random_scheduler(seed), **options)
+
+
+def vector_loops(executable):
+    return [each for each in loops_in(nests(executable)) if each.kind is Kind.VECTOR]
+
+
+def scattered(axis):
+    def scatter(b, table, places, updates):
+        return b.op(
+            "scatter",
+            table,
+            places,
+            updates,
+            update_window_dims=[1 - axis],
+            inserted_window_dims=[axis],
+            scatter_dims_to_operand_dims=[axis],
+            index_vector_dim=1,
+            to_apply=built(lambda _, x, y: x + y, np.float32(0), np.float32(0)).entry,
+        )
+
+    return scatter
+
+
+def test_a_scatter_along_rows_tests_each_place_once_and_shares_the_rows_among_threads():
+    places = whole(3000, 1, dtype=np.int32) * 9  # They repeat, and half of them lie outside.
+    executable = scheduled(scattered(1), whole(203, 30), places, whole(203, 3000))
+    assert "Each index from data serves" in executable.loops
+    assert any(each.kind is Kind.PARALLEL for each in loops_in(nests(executable)))
+
+
+@pytest.mark.parametrize("width", [3, 6, 50])
+def test_a_scatter_of_rows_that_meet_is_right(width):
+    places = whole(300, 1, dtype=np.int32)
+    executable = scheduled(scattered(0), whole(60, width), places, whole(300, width))
+    assert vector_loops(executable) or width > 8
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("length", [12, 37, 300])
+def test_the_terms_of_a_row_are_spread_over_lanes(dtype, length):
+    assert vector_loops(scheduled(lambda b, x: x.sum(axis=1), whole(3, 20 * length, dtype=dtype)))
+    scheduled(lambda b, x: x.sum(axis=1), whole(70, length, dtype=dtype))
+
+
+@pytest.mark.parametrize("vector_bytes", [32, 64])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers_are_multiplied_and_transposed_in_vectors(dtype, vector_bytes):
+    z = (whole(67, 75) + 1j * whole(67, 75, seed=1)).astype(dtype)
+    assert vector_loops(scheduled(lambda b, z: (z * z).T, z, vector_bytes=vector_bytes))

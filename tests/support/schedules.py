@@ -38,7 +38,7 @@ def random_scheduler(seed):
         for _ in range(rng.randrange(6)):
             loops = [each for each in loops_in(nest.body) if each.count <= 40]
             before = nest.body
-            _try_on_one(rng, nest, loops, rng.choice([_vectorize, _vectorize, _unroll]))
+            _try_on_one(rng, nest, loops, rng.choice([_vectorize, _in_vectors, _unroll]))
             if _size(nest.body) > MOST_UNROLLED or _has_nested_vectors(nest.body):
                 nest.body = before
 
@@ -124,6 +124,10 @@ def _compute_at(rng, nest, loop):
 
 def _vectorize(rng, nest, loop):
     return rewrites.vectorize(loop, max(nest.lanes(loop.body) >> rng.randrange(2), 2))
+
+
+def _in_vectors(rng, nest, loop):
+    return rewrites.in_vectors(nest.build, loop, rng.choice([2, 4, 8]))
 
 
 def _unroll(rng, nest, loop):

@@ -15,6 +15,9 @@ _EAGER = {
     "inline_weight_in_a_loop": 100,
     "inline_weight_once": 0,
     "tails_from": 1,
+    "nests_for_llvm": 0,
+    "vectorized_from_work": 10,
+    "simplified_lines": 200,
     "staged_updates": 4,
     "staged_from_cost": 0,
     "transposed_from": 1,
@@ -41,6 +44,7 @@ _EAGER = {
 }
 _CRAMPED = {
     "doubled_ops": 0,
+    "hot_trip_work": 0,
     "stack_bytes": 0,
     "analyzed_loops": 0,
     "phase_ops": 3,

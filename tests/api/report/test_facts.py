@@ -66,7 +66,8 @@ def test_llvms_remarks_reach_the_kernel_that_they_are_about():
     assert (squares["trips"], squares["outcome"]) == (1024, "vectorized")
     assert any(remark.startswith("vectorized loop") for remark in squares["remarks"])
     assert (bins["trips"], bins["outcome"]) == (512, "not vectorized")
-    assert any(remark.startswith("loop not vectorized: ") for remark in bins["remarks"])
+    assert "schedule says why" in bins["detail"]
+    assert "two trips may meet" in str(named(steps, "bins"))
     flipped = named(steps, "flipped")
     assert flipped["kind"] == "straight-line" and flipped["code"]["exact"]["loops"] == []
     checks = named(steps, "squares")["code"]
