@@ -82,8 +82,13 @@ def _lines(function: ir.Function) -> int:
 
 
 def spare_if_cold(main: ir.Function, work: int) -> None:
-    """A main function that only calls kernels, once each, is not worth generating with care."""
+    """A main function that only calls kernels, once each, is not worth generating with care.
+
+    It must not use vector registers: without its optimizer, LLVM 22 aborts at some `vpblendw`.
+    """
     has_loops = any(block.name.startswith(("loop", "while")) for block in main.blocks)
-    if not has_loops and work >= _lines(main) * tuning().work_per_cold_line:
+    types = {type(each.type) for block in main.blocks for each in block.instructions}
+    computes = not types.isdisjoint((ir.VectorType, ir.FloatType, ir.DoubleType))
+    if not (has_loops or computes) and work >= _lines(main) * tuning().work_per_cold_line:
         main.attributes.add("noinline")
         main.attributes.add("optnone")

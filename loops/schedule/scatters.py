@@ -6,6 +6,7 @@ is not, so that is done first, a block at a time, in a loop that LLVM can vector
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -69,7 +70,7 @@ def stage_updates(nest: Nest) -> None:
     cost = sum(OPCODE_COSTS.get(expr.op, 0) for expr in expressions_in(loop.body))
     if offset.factor_of(loop.variable) or cost < tuning().staged_from_cost:
         return
-    place, guarded = _with_one_index(nest.build, guard, store, offset)
+    place, guarded = _with_one_index(nest.build, guard, store, offset, nest.kept)
     values = [place, *_independent_of_the_target(guarded.body[0], place)]
 
     def staged(loop: Loop) -> Scratch:
@@ -84,14 +85,17 @@ def stage_updates(nest: Nest) -> None:
 
 
 def _with_one_index(
-    build: Expressions, guard: Expr, store: Store, offset: Affine
+    build: Expressions, guard: Expr, store: Store, offset: Affine, rows: Collection[Variable]
 ) -> tuple[Expr, When]:
-    """The update with its guard and its offset as one number, which is negative to skip it."""
+    """The update with its guard and its place in a row as one number, negative to skip it."""
+    row = Affine(tuple(term for term in offset.terms if term[0] in rows))
+    row = row if offset.plus(row, -1).low >= 0 else Affine()
+    offset = offset.plus(row, -1)
     element = S32 if offset.high < 1 << 31 else S64  # Narrow offsets make for twice the lanes.
     # Where the guard fails the offset may overflow, but then it is not selected.
     narrow = build.op("convert", element, build.integer(offset))
     place = build.op("select", element, guard, narrow, build.constant(element, -1))
-    at = build.computed(build.widened(place), offset.high)
+    at = build.computed(build.widened(place), offset.high).plus(row)
     targets = {write.buffer for write in store.writes}
     old = (each for each in store.expressions if each.op == "load" and each.data in targets)
     moved = Substitution(build, exprs={e: build.load(e.element, e.data, at) for e in old})

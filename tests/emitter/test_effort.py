@@ -82,12 +82,13 @@ def test_a_while_loop_gets_the_vectorizer_unless_it_has_vectors(type_, effort):
 
 
 def test_a_main_function_is_left_as_written_only_if_its_kernels_take_long():
-    def header(side):
-        text = slicewise.compile(built(product, whole(side, side), whole(side, side))).llvm_ir
+    def header(side, function=product):
+        text = slicewise.compile(built(function, whole(side, side), whole(side, side))).llvm_ir
         return re.search(r'define [^@]*@"slicewise_main".*', text)[0]
 
     assert "optnone" in header(256)
     assert "optnone" not in header(12)
+    assert "optnone" not in header(256, lambda b, x, y: (product(b, x, y), -x[0, :8]))
 
 
 def test_the_optimized_module_joins_the_parts_and_shows_only_the_entry():
