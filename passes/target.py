@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from slicewise.hlo.types import BF16, S8, S16, U8, ElementType
 
+LINE_BYTES = 64  # Of a cache.
+
 
 @dataclass(frozen=True)
 class Target:

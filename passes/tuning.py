@@ -113,6 +113,7 @@ class Tuning:
     shared_chain: int = 128  # Where LLVM deals the terms out to several totals.
     dot_chain: int = 128  # A tile of a dot, for which starting anew costs more.
     latency: int = 4  # Cycles until a multiply-add's result is ready.
+    line_cycles: float = 3  # To fetch a line from beyond the first cache, with others under way.
     tile_slack: float = 0.025  # How much slower a tile of a dot may be if it is smaller.
     scratch_bytes: int = 1 << 16  # In one tile, on the stack.
     row_vectors: int = 12  # In a row of totals that stays in registers.

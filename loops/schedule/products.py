@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import permutations
 
-from slicewise.loops.affine import Variable
+from slicewise.loops.affine import Affine, Variable
 from slicewise.loops.expressions import Expr, closure, stride_of, uses
 from slicewise.loops.schedule.nest import Block, Nest, is_contiguous
 from slicewise.loops.totals import ADDS_A_PRODUCT
 from slicewise.loops.tree import Kind, writes_in
 from slicewise.passes.costs import OPCODE_COSTS
+from slicewise.passes.target import LINE_BYTES
 from slicewise.passes.tuning import tuning
 
 
@@ -36,10 +38,30 @@ def dot_blocks(nest: Nest) -> Iterator[Block]:
     if not factors or factors[0].element.bytes < 4:
         return
     for across, down in permutations(factors[::-1]):
-        tiles = _Tiles(nest, across, down)
+        rows = [each for each in nest.kept if each not in uses(across)]
+        ways = [_Tiles(nest, across, down, m) for m in rows or (None,)]
         for n in nest.kept:
-            yield from tiles.along_the_results(n)
-    yield from tiles.along_the_terms()
+            found = [(way, block) for way in ways for block in way.along_the_results(n)]
+            if found:
+                # Fetching overlaps with arithmetic, so it only chooses among blocks of one kind.
+                _, best = min(found, key=lambda each: each[0].with_fetching(each[1]))
+                yield replace(best, cycles=min(block.cycles for _, block in found))
+    yield from _Tiles(nest, across, down, _longest(rows)).along_the_terms()
+
+
+def _longest(variables: Iterable[Variable]) -> Variable | None:
+    return max(variables, key=lambda each: each.extent, default=None)
+
+
+def _lines(offset: Affine, size: int, extents: Mapping[Variable, int]) -> float:
+    """How many lines of a cache these loops touch."""
+    runs, span = 1, size
+    for stride, extent in sorted((abs(stride_of(offset, v) or 0), n) for v, n in extents.items()):
+        if runs == 1 and stride * size <= max(span, LINE_BYTES):
+            span += stride * size * (extent - 1)
+        else:
+            runs *= extent
+    return runs * max(span / LINE_BYTES, 1)
 
 
 def _is_whole(factor: Expr, variable: Variable) -> bool:
@@ -56,17 +78,35 @@ def _cost(factor: Expr) -> float:
 class _Tiles:
     """`across` is the same for all rows of a tile, and `down` changes from row to row."""
 
-    def __init__(self, nest: Nest, across: Expr, down: Expr) -> None:
+    def __init__(self, nest: Nest, across: Expr, down: Expr, m: Variable | None) -> None:
         self.nest, self.across, self.down = nest, across, down
         self.registers, self.size = nest.target.vector_registers, across.element.bytes
         self.length = math.prod(each.extent for each in nest.summed)
+        self.stores = [each for each in writes_in(nest.body) if isinstance(each.buffer, int)]
         self.results = math.prod(each.extent for each in nest.kept)
-        self.m = self._longest_without(across)
-        self.height = self.m.extent if self.m else 1
+        self.m, self.height = m, m.extent if m else 1
 
-    def _longest_without(self, factor: Expr, but: Variable | None = None) -> Variable | None:
-        found = (each for each in self.nest.kept if each not in uses(factor) and each is not but)
-        return max(found, key=lambda each: each.extent, default=None)
+    def _is_far_apart(self, n: Variable) -> bool:
+        """Whether a strip of `across` leaves the first cache before the next tile needs it."""
+        index, summed = self.across.index, self.nest.summed[-1]
+        step = min(abs(stride_of(index, summed) or 1), n.extent) if index else 1
+        return 2 * self.length * step * self.size > self.nest.target.first_cache_bytes
+
+    def with_fetching(self, block: Block) -> float:
+        """Its cycles, and those for the lines that each strip of tiles reads and writes."""
+        nest, n = self.nest, block.n
+        assert n is not None
+        strip = {each: each.extent for each in (self.m, *nest.summed) if each} | {n: block.width}
+
+        def read(factor: Expr) -> float:
+            loads = (each for each in closure([factor]) if each.op == "load")
+            return sum(_lines(each.index, self.size, strip) for each in loads if each.index)
+
+        is_read_again = block.panel is None and self._is_far_apart(n)
+        lines = read(self.across) * (-(-self.height // block.rows) if is_read_again else 1)
+        lines += read(self.down) + sum(_lines(x.offset, self.size, strip) for x in self.stores)
+        strips = self.results // (n.extent * self.height) * -(-n.extent // block.width)
+        return block.cycles + tuning().line_cycles * strips * lines
 
     def _packing(self, factor: Expr, lanes: int, *inner: Variable) -> float:
         """The cycles for one vector of a copy that has the first of these loops innermost."""
@@ -82,15 +122,11 @@ class _Tiles:
         if n not in uses(across) or (is_batch and not (is_whole and _is_whole(down, n))):
             return
         lanes = min(nest.target.vector_bytes // self.size, 1 << (n.extent - 1).bit_length())
-        results = [each for each in writes_in(nest.body) if isinstance(each.buffer, int)]
-        is_in_order = all(each.offset.factor_of(n) == 1 for each in results)
+        is_in_order = all(each.offset.factor_of(n) == 1 for each in self.stores)
         packing = self._packing(across, lanes, n, *nest.summed)
         is_staged = not is_batch and down.op != "load"
         staging = is_staged * self._packing(down, lanes, nest.summed[-1], *nest.kept) / lanes
-        step = (
-            min(abs(stride_of(across.index, nest.summed[-1]) or 1), n.extent) if across.index else 1
-        )
-        is_far_apart = 2 * length * step * self.size > nest.target.first_cache_bytes
+        is_far_apart = self._is_far_apart(n)
         repeats, options = self.results // (n.extent * self.height), []
         for rows in range(1, min(self.height, self.registers // 2 - 2) + 1):
             most = self.registers - 4 if rows == 1 else (self.registers - 2) // (rows + 1)
@@ -128,7 +164,8 @@ class _Tiles:
         """Each sum is a vector of totals, so that nothing has to be transposed."""
         nest, across, down = self.nest, self.across, self.down
         k, lanes = nest.summed[-1], nest.target.vector_bytes // self.size
-        n, m = self._longest_without(down, self.m), self.m
+        m = self.m
+        n = _longest(each for each in nest.kept if each not in uses(down) and each is not m)
         if (
             k.extent < 2 * lanes
             or not (m or n)
