@@ -58,6 +58,7 @@ class Tuning:
     # Running chains and ensembles in tiles.
     chained_from_caches: float = 4  # How often an array fills the second cache before it is tiled,
     chain_tile_caches: float = 0.25  # and how much of that cache a tile of it should take.
+    spared_share: float = 0.75  # Of the bytes of a chain's results, that it has to spare.
     fewest_members: int = 8  # A shorter axis is not worth tiles,
     inner_members: int = 32  # and inside another batch it takes so many to fill the lanes alone.
     tiled_from_work: int = 4_000  # In the whole ensemble.

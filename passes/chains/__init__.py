@@ -8,6 +8,8 @@ rows     The loop over tiles of rows that replaces them.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from slicewise.hlo.ir import Computation, Instruction, Module
 from slicewise.hlo.types import ArrayType
 from slicewise.passes.chains.growth import Chain, chain_through
@@ -41,7 +43,8 @@ class _Tiler:
         while stored:
             seed = next(iter(stored))
             chains = (chain_through(computation, seed, k, large) for k in range(len(seed.shape)))
-            options = [(chain, rows) for chain in chains if chain and (rows := self._rows(chain))]
+            paying = (chain for chain in chains if chain and _pays(chain, stored))
+            options = [(chain, rows) for chain in paying if (rows := self._rows(chain))]
             del stored[seed]
             if options:
                 chain, rows = max(options, key=lambda each: self._merit(each[0], each[1], stored))
@@ -70,5 +73,15 @@ class _Tiler:
         return -(-chain.length // count) if count >= 2 else None
 
     def _merit(self, chain: Chain, rows: int, stored: dict[Instruction, None]) -> tuple[int, ...]:
-        spared = sum(op in chain.views and op not in chain.results for op in stored)
+        spared = len(_spared(chain, stored))
         return spared, not chain.is_innermost, min(chain.length // rows, 2 * tuning().few_tasks)
+
+
+def _spared(chain: Chain, stored: Iterable[Instruction]) -> list[Instruction]:
+    return [op for op in stored if op in chain.views and op not in chain.results]
+
+
+def _pays(chain: Chain, stored: Iterable[Instruction]) -> bool:
+    """Each result takes a pass of its own over a tile, so there must be less of them."""
+    spared = sum(op.array.bytes for op in _spared(chain, stored))
+    return spared >= tuning().spared_share * sum(op.array.bytes for op in chain.results)

@@ -28,6 +28,7 @@ _EAGER = {
     "masked_from_cost": 0,
     "chained_from_caches": 1e-4,
     "chain_tile_caches": 1e-4,
+    "spared_share": 0,
     "large_from_weight": 0,
     "shared_from_weight": 0,
     "work_of_a_call": 0,
