@@ -105,12 +105,13 @@ class Nest:
         return work(body) >= least * self.discount
 
     def lanes(self, body: Body) -> int:
-        """How many of the widest values fit in a vector. LLVM narrows an index by itself."""
+        """How many of the widest values that vary fit in a vector. LLVM narrows an index by itself."""
         sizes = [each.value.element.real.bytes for each in writes_in(body)]
         sizes += [
             e.element.real.bytes
             for e in expressions_in(body)
-            if e.element is not S64 or e.op == "load"
+            if (e.element is not S64 or e.op == "load")
+            and any(isinstance(each, Variable) for each in uses(e))
         ]
         return self.target.vector_bytes // max(sizes)
 
