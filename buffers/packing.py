@@ -21,11 +21,10 @@ from slicewise.buffers.placement import (
     stacked,
 )
 from slicewise.hlo.errors import ArgumentError
+from slicewise.passes.target import LINE_BYTES
 from slicewise.passes.tuning import tuning
 
 Row = tuple[int, int, int]  # Live over [lower, upper), and a size in bytes.
-
-CACHE_LINE = 64
 
 
 def _largest(block: PackedBlock) -> tuple[int, int]:
@@ -45,7 +44,7 @@ _ORDERS: list[Callable[[PackedBlock], tuple[int, int]]] = [_largest, _longest, _
 
 def alignment_of(size: int) -> int:
     """What `pack` aligns a buffer to by default: the next power of two, up to a cache line."""
-    return min(CACHE_LINE, 1 << max(size - 1, 0).bit_length())
+    return min(LINE_BYTES, 1 << max(size - 1, 0).bit_length())
 
 
 def lower_bound(buffers: Iterable[Sequence[int]]) -> int:

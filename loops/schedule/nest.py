@@ -105,7 +105,7 @@ class Nest:
         return work(body) >= least * self.discount
 
     def lanes(self, body: Body) -> int:
-        """How many of the widest values that vary fit in a vector. LLVM narrows an index by itself."""
+        """How many of the widest values that vary fit in a vector. LLVM narrows an index."""
         sizes = [each.value.element.real.bytes for each in writes_in(body)]
         sizes += [
             e.element.real.bytes

@@ -18,6 +18,8 @@ from slicewise.loops.rewrites import (
     order,
     require,
     strip,
+    tile,
+    tiles_of,
     unroll,
     vectorize,
 )
@@ -36,6 +38,7 @@ from slicewise.loops.tree import (
     nested,
     replaced,
 )
+from slicewise.passes.target import LINE_BYTES
 from slicewise.passes.tuning import tuning
 
 Run = dict[Variable, int]  # The loops along one vector, innermost first, and the trips of each.
@@ -118,6 +121,7 @@ class _Transposition:
         outer: list[Loop] = []
         starts: list[Loop] = []
         inside: dict[Variable, Loop] = {}
+        counters: dict[Variable, Variable] = {}
         body: Body = (self.store,)
         for loop in reversed(self._in_the_order_of_the_result()):
             if loop.variable in sizes:
@@ -125,6 +129,7 @@ class _Transposition:
                     build, replace(loop, body=body), sizes[loop.variable]
                 )
                 inside[loop.variable], body = inner, inner.body
+                counters[loop.variable] = counter.variable
                 loop, starts = counter, start + starts
             outer.insert(0, loop)
         rows, columns = ([inside[each] for each in reversed(run)] for run in (stored, loaded))
@@ -143,7 +148,26 @@ class _Transposition:
         assert isinstance(loading, Loop) and isinstance(using, Loop)
         using = order(using, [each.variable for each in (*columns, *rows)])
         parts = self._as_vectors(loading, len(rows)), self._stored(using, len(columns), block)
+        size = crossing[0].element.bytes
+        is_large = size * math.prod(self.counts.values()) > self.nest.target.second_cache_bytes
+        if is_large and all(each.is_plain for each in self.loops):
+            # The source is read in long pieces, and each line of the result is finished at once.
+            for run, piece in ((loaded, tuning().transposed_piece_bytes), (stored, LINE_BYTES)):
+                trips = piece // (size * math.prod(run.values()))
+                outer = self._innermost(outer, counters[[*run][-1]], trips)
         return nested([*outer, *starts], (replace(block, body=parts),))
+
+    def _innermost(self, loops: list[Loop], variable: Variable, trips: int) -> list[Loop]:
+        """So many trips of one of the loops go inside all the others."""
+        loop = next(each for each in loops if each.variable is variable)
+        if trips <= 1 or loop.size == 1:
+            return loops
+        if trips >= loop.size:
+            return [*(each for each in loops if each is not loop), loop]
+        tiles, inner = band(tile(self.build, loop, tiles_of(self.build, variable, trips), trips))[
+            :2
+        ]
+        return [*(tiles if each is loop else each for each in loops), inner]
 
     def _in_the_order_of_the_result(self) -> list[Loop]:
         target = self.store.writes[0].offset

@@ -158,3 +158,25 @@ def test_the_terms_of_a_row_are_spread_over_lanes(dtype, length):
 def test_complex_numbers_are_multiplied_and_transposed_in_vectors(dtype, vector_bytes):
     z = (whole(67, 75) + 1j * whole(67, 75, seed=1)).astype(dtype)
     assert vector_loops(scheduled(lambda b, z: (z * z).T, z, vector_bytes=vector_bytes))
+
+
+@pytest.mark.parametrize("shape", [(613, 1035), (3, 701, 333), (30011, 21)])
+def test_a_transpose_beyond_the_second_cache_is_right_in_its_last_pieces(shape):
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    assert "transposed in registers" in scheduled(lambda b, x: x.T, x).loops
+
+
+def test_a_start_from_data_leaves_the_vectors_whole():
+    def rows(b, x, at):
+        return b.op("dynamic-slice", x, at, at, dynamic_slice_sizes=[64, 96]).T
+
+    executable = scheduled(rows, whole(100, 100), np.int64(3))
+    assert "Blocks of 8 by 8" in executable.loops
+
+
+def test_the_rows_of_a_dots_tile_are_neighbours_in_memory_if_they_can_be():
+    def product(b, x, w):
+        return b.op("dot", x, w, lhs_contracting_dims=[1], rhs_contracting_dims=[0])
+
+    body = nests(scheduled(product, whole(24, 64, 12), whole(64, 32)))
+    assert {each.variable.extent for each in loops_in(body) if each.kind is Kind.UNROLLED} == {12}
