@@ -22,7 +22,7 @@ class Tuning:
     vector_batch: int = 16  # Matrices that it takes to fill vectors across the batch.
     lane_matrix_side: int = 16  # The shorter side of one that is decomposed in a lane of those,
     lane_matrix_elements: int = 512  # and its elements, of which a block stays in the caches.
-    shared_routine_work: int = 200_000  # In a batch of rows or matrices that threads share,
+    shared_routine_work: int = 60_000  # In a batch of rows or matrices that threads share,
     routine_tasks: int = 32  # as at most so many tasks, each with a workspace of its own.
     library_slowness: int = 10  # On a small matrix, LAPACK takes as long as so many times its work.
     threaded_library_work: int = 1 << 26  # In one call that is left to the library's own threads,
@@ -101,8 +101,8 @@ class Tuning:
     hazard_search: int = 400  # Ops that are searched for a read of what an update overwrites.
 
     # Scheduling loops. Work is counted in additions.
-    parallel_work_in_a_loop: int = 100_000  # Starting the threads takes about two microseconds,
-    parallel_work_once: int = 500_000  # and outside a loop their caches are cold too.
+    parallel_work_in_a_loop: int = 50_000  # Starting the threads takes about a microsecond,
+    parallel_work_once: int = 300_000  # and outside a loop their caches are cold too.
     dot_discount: int = 16  # A dot in registers does so many times more work in the same time.
     task_work: int = 8192  # The least in one task,
     task_trips: int = 256  # which cuts an innermost loop at a multiple of any vector.
@@ -174,7 +174,7 @@ class Tuning:
     shared_product_work: int = 1 << 19  # Multiplications in the products that threads share.
     product_tile: int = 3 << 17  # Elements of the result in one call of BLAS,
     product_call_work: int = 1 << 30  # and multiplications, which Ctrl-C has to wait for.
-    fft_tile_bytes: int = 320 << 10  # Of the stack, for the lines that are transformed at a time.
+    fft_tile_bytes: int = 512 << 10  # Of the stack, for the lines that are transformed at a time.
     solve_bytes: int = 256  # Of each row of a wide right-hand side, solved at a time.
     exact_stack_bytes: int = 1 << 18  # Beyond it, scratch comes in few sizes, so that it is shared.
     # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
