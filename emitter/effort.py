@@ -81,14 +81,13 @@ def _lines(function: ir.Function) -> int:
     return sum(len(block.instructions) for block in function.blocks)
 
 
-def spare_if_cold(main: ir.Function, work: int) -> None:
-    """A main function that only calls kernels, once each, is not worth generating with care.
+def spare_if_it_only_calls(main: ir.Function) -> None:
+    """Calls of long kernels are not worth generating with care.
 
     It must not use vector registers: without its optimizer, LLVM 22 aborts at some `vpblendw`.
     """
-    has_loops = any(block.name.startswith(("loop", "while")) for block in main.blocks)
+    has_a_kernel = any(block.name.startswith("loop") for block in main.blocks)
     types = {type(each.type) for block in main.blocks for each in block.instructions}
-    computes = not types.isdisjoint((ir.VectorType, ir.FloatType, ir.DoubleType))
-    if not (has_loops or computes) and work >= _lines(main) * tuning().work_per_cold_line:
+    if not has_a_kernel and types.isdisjoint((ir.VectorType, ir.FloatType, ir.DoubleType)):
         main.attributes.add("noinline")
         main.attributes.add("optnone")

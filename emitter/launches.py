@@ -37,6 +37,7 @@ class Launcher:
     main: Frame
     launches: Counter[Hashable]  # Of each form of kernel,
     is_large: bool  # and whether they are so much code that the time to compile counts.
+    is_cold: bool  # They are many and long, so the main function should do nothing but call.
     host_sites: list[HostSite] = field(default_factory=list)
     inline_weight: Counter[bool] = field(default_factory=Counter)
     shared: dict[Hashable, Frame] = field(default_factory=dict)
@@ -59,6 +60,7 @@ class Launcher:
         weight, effort = code_size(kernel), effort_for(kernel, self._forks(kernel))
         most = tuning().inline_weight_in_a_loop if is_hot else tuning().inline_weight_once
         fits = self.inline_weight[is_hot] + weight <= most or (weight < 16 and kernel.in_a_loop)
+        fits = fits and not self.is_cold
         is_repeated = self.is_large and self.launches[kernel.form] > 1
         # A checked access compares with addresses that only the main function knows.
         if self.memory.is_checked:
@@ -66,7 +68,7 @@ class Launcher:
             self._emit(self.main, kernel, operands, read_only)
         elif is_repeated and not (fits and _gains_inline(kernel, weight, is_hot)):
             self._call_shared(kernel, operands, read_only)
-        elif self._forks(kernel):
+        elif self._forks(kernel) and (_only_forks(kernel) or not self.is_cold):
             self._emit(self.main, kernel, operands, read_only)
         elif fits and not self._is_best_alone(kernel, effort):
             self.inline_weight[is_hot] += weight
@@ -193,6 +195,10 @@ class Launcher:
             main.service(HOST, INT32, index(len(self.host_sites) - 1), array.base)
         )
         return [Address(main.code.inttoptr(main.code.read(array, k), POINTER)) for k in returned]
+
+
+def _only_forks(kernel: Kernel) -> bool:
+    return all(isinstance(each, Loop) and each.kind is Kind.PARALLEL for each in kernel.body)
 
 
 def _gains_inline(kernel: Kernel, weight: int, is_hot: bool) -> bool:

@@ -16,6 +16,7 @@ from slicewise.loops.affine import Affine, Variable, of
 from slicewise.loops.expressions import Expressions
 from slicewise.loops.substitution import Substitution
 from slicewise.loops.tree import (
+    SCALAR,
     Body,
     Kind,
     Loop,
@@ -27,6 +28,7 @@ from slicewise.loops.tree import (
     work,
     writes_in,
 )
+from slicewise.passes.tuning import tuning
 
 POISON = 0xFF  # NaN in every float type.
 Buffers = Mapping[Storage, Buffer]
@@ -116,7 +118,11 @@ class LoopEmitter:
         if positions is None and loop.start.high + loop.size - 1 > variable.high:
             stop = code.smaller(code.linear(variable.high + 1, (start, -1)), loop.size)
 
+        # LLVM's strength reduction takes very long on many accesses, and saves them little.
+        is_hidden = SCALAR in loop.hints and work(loop.body) >= tuning().hidden_from_work
+
         def trip(position: ir.Value, *carried: ir.Value) -> Values:
+            position = code.opaque(position) if is_hidden else position
             values.forget(written)
             values.registers.put(written, carried)
             with values.region(), values.registers.carrying(written):

@@ -13,7 +13,7 @@ from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
-from slicewise.emitter.effort import bounded, could_be_vectorized, spare_if_cold
+from slicewise.emitter.effort import bounded, could_be_vectorized, spare_if_it_only_calls
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory, Operand
 from slicewise.emitter.interface import ENTRY, Effort
 from slicewise.emitter.launches import Launcher
@@ -76,10 +76,12 @@ class ProgramEmitter:
                 self.dying[plan.lifetimes.last_users[cell]].append(cell)
 
     def _launcher(self) -> Launcher:
-        ops = (op for each in self.program.structure() for op in each.instructions)
+        ops = [op for each in self.program.structure() for op in each.instructions]
         kernels = [self.program.kernel_of(op) for op in ops if op.opcode == "launch"]
         is_large = sum(map(code_size, kernels)) >= tuning().large_from_weight
-        return Launcher(self.memory, self.main, Counter(each.form for each in kernels), is_large)
+        is_cold = len(kernels) >= tuning().cold_from_launches and self.work.is_in_long_steps()
+        forms = Counter(each.form for each in kernels)
+        return Launcher(self.memory, self.main, forms, is_large, is_cold)
 
     def _locate_allocations(self, literals: dict[Allocation, np.ndarray]) -> None:
         plan, starts = self.plan, self.memory.starts
@@ -110,8 +112,8 @@ class ProgramEmitter:
         self.emit_entry()
         self.main.effort = bounded(self.main.effort, self.main.function)
         self.main.finish()
-        if self.main.effort is Effort.TIDY:
-            spare_if_cold(self.main.function, self.work.of(self.program.module.entry)[0])
+        if self.main.effort is Effort.TIDY and self.work.is_in_long_steps():
+            spare_if_it_only_calls(self.main.function)
         self.annotator.attach(self.module, self.alias)
         for name, value in self.target.function_attributes.items():
             self.set_attribute(name, value)

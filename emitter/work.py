@@ -8,6 +8,7 @@ from slicewise.hlo.ir import Computation, Instruction
 from slicewise.loops.kernels import Kernel
 from slicewise.loops.tree import expressions_in, loops_in, work
 from slicewise.passes.costs import KernelKind
+from slicewise.passes.tuning import tuning
 
 
 def kernel_op(kernel: Kernel) -> Instruction:
@@ -53,6 +54,18 @@ class Work:
         """Without its branches, which it may seldom take."""
         ops = (op for callee in loop.called for op in callee.instructions)
         return sum(self.of_op(op)[0] for op in ops if op.opcode != "conditional")
+
+    def is_in_long_steps(self) -> bool:
+        """Whether the kernels of the program, and those of each loop, take long on average."""
+
+        def are_long(work: int, *computations: Computation) -> bool:
+            launches = sum(op.opcode == "launch" for c in computations for op in c.instructions)
+            return work >= launches * tuning().work_per_cold_launch
+
+        entry, structure = self.program.module.entry, self.program.structure()
+        loops = (op for each in structure for op in each.instructions if op.opcode == "while")
+        trips = (are_long(self.least_of_trip(loop), *loop.called) for loop in loops)
+        return are_long(self.of(entry)[0], entry) and all(trips)
 
     def of_op(self, op: Instruction) -> tuple[int, bool]:
         if op.opcode == "while":

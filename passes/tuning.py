@@ -162,7 +162,8 @@ class Tuning:
     outlined_from_work: int = 20_000  # Of a kernel that always has a function of its own,
     vectorized_alone_from_work: int = 2_000  # and of one that is left to the vectorizer.
     vectorized_from_work: int = 200  # In a large program, smaller kernels do without it.
-    work_per_cold_line: int = 5_000  # Of a program whose main function gets no effort at all.
+    work_per_cold_launch: int = 20_000  # Of a program whose main function gets no effort at all.
+    cold_from_launches: int = 30  # With so many, even its small kernels are moved out for that.
     longest_block: int = 400  # Lines. Across calls, the register allocator takes quadratic time.
     part_size: int = 120  # Lines of IR to be tidied that repay another thread of LLVM.
     optimized_line: int = 2  # One that gets more effort takes as long as so many,
@@ -180,6 +181,7 @@ class Tuning:
     # Where each loop counts on from the last, LLVM's strength reduction takes exponential time.
     # After so many loops with unknown trip counts, the counters of further ones are hidden from it.
     analyzed_loops: int = 16
+    hidden_from_work: int = 150  # In a trip of a scalar loop whose counter is hidden too.
 
     # Numba's functions. The ratios are over `numba.njit`, on Zen 5.
     inlined_callee_lines: int = 4000  # Of IR, with what it calls. This bounds the time to compile.

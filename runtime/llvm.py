@@ -8,6 +8,7 @@ side all the same, each with a target machine that it has to itself.
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -143,7 +144,10 @@ def compile_in_parts(ir_text: str, target: Target, threads: int) -> tuple[bytes,
     helpers = min(threads, len(parts)) - 1
     with delaying_fork(), ThreadPoolExecutor(max(helpers, 1), "slicewise compiler") as pool:
         later = [pool.submit(take_parts) for _ in range(helpers)]
-        done = [*take_parts(), *(each for future in later for each in future.result())]
+        done = take_parts()
+        if not all(future.done() for future in later):
+            gc.collect(0)  # The compiler's garbage would be collected next, with nothing beside it.
+        done += [each for future in later for each in future.result()]
     return tuple(code for _, code in sorted(done))
 
 

@@ -105,6 +105,8 @@ def _why_scalar(loop: Loop) -> str | None:
     strides = (stride_of(each.offset, loop.variable) for each in writes_in(loop.body))
     if loop.trips is Trips.ORDERED and None in strides:
         return "A loop stays scalar, as its addresses depend on data, so two trips may meet."
+    if loop.count < tuning().short_loop and loops_in(loop.body):
+        return "A loop stays scalar, as it has too few trips for vectors."
     if _is_mostly_gathers(loop):
         return "A loop stays scalar, as its elements lie too far apart to be worth collecting."
     return None

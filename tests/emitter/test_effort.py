@@ -99,3 +99,13 @@ def test_the_optimized_module_joins_the_parts_and_shows_only_the_entry():
     assert len(defined) >= 3
     assert [each.name for each in defined if each.linkage.name != "internal"] == ["slicewise_main"]
     assert "vector.body" in str(module)
+
+
+def test_among_many_long_kernels_the_small_ones_leave_the_main_function_too():
+    def layers(b, x, y):
+        for _ in range(16):
+            x = product(b, x, y) * (b.op("sign", -x[0, :8]).sum() * 0 + 1e-3)
+        return x
+
+    text = slicewise.compile(built(layers, whole(256, 256), whole(256, 256))).llvm_ir
+    assert "optnone" in re.search(r'define [^@]*@"slicewise_main".*', text)[0]
