@@ -134,7 +134,7 @@ class Tuning:
     peeled_expressions: int = 200  # beyond this much.
     thin_border: int = 16  # In a piece under this share of its loop, inner loops stay whole.
     staged_updates: int = 128  # Of a scatter, that are worked out before they are applied,
-    staged_from_cost: int = 12  # if each costs this much.
+    staged_from_cost: int = 18  # if each costs this much.
     widest_pack_bytes: int = 32  # In straight-line code, wider shuffles cost more than they save.
 
     # Planning memory.

@@ -8,7 +8,7 @@ import numpy as np
 
 from slicewise.hlo.ir import Computation, Instruction
 from slicewise.hlo.ops import make
-from slicewise.hlo.types import BF16, F16, S16, ArrayType, ElementType
+from slicewise.hlo.types import BF16, F16, S16, S32, ArrayType, ElementType
 from slicewise.passes.costs import is_unrolled
 from slicewise.passes.flat import outputs, simple_combiner
 from slicewise.passes.graph import Graph
@@ -45,10 +45,15 @@ def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
     )
     if element.kind == "float":
         holds = graph.op("or", holds, graph.op("compare", values, values, direction="NE"))
-    nowhere = graph.scalar(last, op)
+    if max(element.bytes, 4) < op.array.element.bytes and values.shape[axis] < 1 << 31:
+        # Narrow positions leave the vectors as many lanes as the values do.
+        positions = graph.op("iota", type_=ArrayType(S32, values.shape), iota_dimension=axis)
+        last = np.iinfo(np.int32).max
+    nowhere = graph.scalar(last, positions)
     candidates = graph.op("select", holds, positions, graph.broadcast(nowhere, values.shape))
-    smallest = _combiner("minimum", op.array.element)
-    return graph.op("reduce", candidates, nowhere, dimensions=(axis,), to_apply=smallest)
+    smallest = _combiner("minimum", positions.array.element)
+    found = graph.op("reduce", candidates, nowhere, dimensions=(axis,), to_apply=smallest)
+    return graph.op("convert", found, type_=op.type)
 
 
 def extremum_of_halves(graph: Graph, op: Instruction) -> Instruction | None:
