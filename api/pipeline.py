@@ -21,6 +21,7 @@ from slicewise.passes.ensembles import Verdict, tile_ensembles
 from slicewise.passes.flatten import flatten
 from slicewise.passes.fusion import Fused, fuse
 from slicewise.passes.names import Names
+from slicewise.passes.planes import store_in_planes
 from slicewise.passes.references import forward_references
 from slicewise.passes.simplify import simplify
 from slicewise.passes.target import Target
@@ -54,6 +55,7 @@ def lower(
     flat = forward_references(flat, references_may_overlap)
     flat = simplify(flat, names)
     flat, verdicts = tile_ensembles(flat, names, target, options.runs_user_code)
+    flat = store_in_planes(flat, names)
     flat = flat if options.runs_user_code else tile_chains(flat, names, target)
     flat = fit_dots(flat, names, target, use_blas)
     flat = align_matrices(flat, names, target)

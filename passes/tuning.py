@@ -49,6 +49,8 @@ class Tuning:
     fitted_dot: int = 1 << 14  # Multiplications in a dot whose operands are worth rearranging.
     copied_from_reuse: int = 160  # Uses of each element, from which one copy beats many panels,
     packed_from_reuse: int = 12  # and from which narrow numbers are packed into words.
+    planes_from_reuse: int = 16  # Uses of each point that repay a copy of the points in planes,
+    points_in_a_plane: int = 16  # if there are so many.
     blas_from: int = 1 << 31  # Multiplications in one matrix product; below, the tiled kernel wins,
     blas_shortest_side: int = 16  # as it does for thin matrices.
     complex_blas_from: int = 1 << 11

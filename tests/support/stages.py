@@ -22,6 +22,7 @@ _REWRITES = (
     "simplify",
     "tile_chains",
     "fit_dots",
+    "store_in_planes",
     "align_matrices",
     "contract",
 )

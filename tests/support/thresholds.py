@@ -22,6 +22,8 @@ _EAGER = {
     "staged_from_cost": 0,
     "transposed_from": 1,
     "strip": 4,
+    "planes_from_reuse": 1,
+    "points_in_a_plane": 1,
     "fitted_dot": 1,
     "copied_from_reuse": 4,
     "packed_from_reuse": 1,
