@@ -38,16 +38,17 @@ def finish_innermost_loops(nest: Nest) -> None:
     is_scheduled = any(each.kind in (Kind.VECTOR, Kind.PARALLEL) for each in loops_in(nest.body))
     least_work = work(nest.body) // tuning().negligible_share
 
-    def finished(body: Body, runs: int) -> Body:
+    def finished(body: Body, runs: int, around: int) -> Body:
         def change(loop: Statement) -> Body | None:
             if not isinstance(loop, Loop):
                 return None
-            loop = replace(loop, body=finished(loop.body, runs * loop.count))
+            loop = replace(loop, body=finished(loop.body, runs * loop.count, loop.count))
             is_innermost = all(each.is_written_out for each in loops_in(loop.body))
             if loop.kind is not Kind.SERIAL or loop.hints or loop.count <= 1 or not is_innermost:
                 return (loop,)
             if runs > 1 and _is_tiny(loop):
-                if _moves_a_picked_row(loop) and (written_out := _without_llvm(nest, loop)):
+                is_alone = _moves_a_picked_row(loop) or _is_in_a_small_block(loop, around)
+                if is_alone and (written_out := _without_llvm(nest, loop)):
                     return written_out
                 return (unroll(loop),)
             if any(each.kind is Kind.VECTOR for each in loops_in(loop.body)):
@@ -66,7 +67,7 @@ def finish_innermost_loops(nest: Nest) -> None:
 
         return replaced(body, change)
 
-    nest.body = finished(nest.body, 1)
+    nest.body = finished(nest.body, 1, 1)
 
 
 def _is_tiny(loop: Loop) -> bool:
@@ -74,6 +75,12 @@ def _is_tiny(loop: Loop) -> bool:
     is_short = loop.count < tuning().short_loop and trips < 2 * tuning().short_loop - 1
     is_small = trips * len(expressions_in(loop.body)) <= tuning().unrolled_expressions
     return is_short and is_small and loop.positions is not None
+
+
+def _is_in_a_small_block(loop: Loop, around: int) -> bool:
+    """The loop around is too short for vectors, and the two are too long to be written out."""
+    short = tuning().short_loop
+    return around < short and around * loop.count >= 2 * short - 1
 
 
 def _moves_a_picked_row(loop: Loop) -> bool:

@@ -180,3 +180,9 @@ def test_the_rows_of_a_dots_tile_are_neighbours_in_memory_if_they_can_be():
 
     body = nests(scheduled(product, whole(24, 64, 12), whole(64, 32)))
     assert {each.variable.extent for each in loops_in(body) if each.kind is Kind.UNROLLED} == {12}
+
+
+@pytest.mark.parametrize("side", [4, 6, 7])
+def test_the_rows_of_many_small_matrices_are_vectors(side):
+    x = whole(300, side)
+    assert vector_loops(scheduled(lambda b, x: x[:, :, None] * x[:, None, :], x))
