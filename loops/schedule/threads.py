@@ -8,14 +8,14 @@ from itertools import takewhile
 from slicewise.loops.rewrites import parallelize, tile, tiles_of
 from slicewise.loops.schedule.borders import cuts_of
 from slicewise.loops.schedule.nest import Nest
-from slicewise.loops.tree import Body, Loop, Statement, Trips, band, nested, replaced, work
+from slicewise.loops.tree import Body, Loop, Statement, Trips, When, band, nested, replaced, work
 from slicewise.passes.tuning import tuning
 
 
 def share_among_threads(nest: Nest) -> None:
     def change(statement: Statement) -> Body | None:
         if not isinstance(statement, Loop):
-            return None
+            return (statement,) if isinstance(statement, When) else None
         return (_as_tasks(nest, statement) if nest.repays_threads((statement,)) else statement,)
 
     nest.body = replaced(nest.body, change)

@@ -139,6 +139,10 @@ def test_a_scatter_along_rows_tests_each_place_once_and_shares_the_rows_among_th
     assert any(each.kind is Kind.PARALLEL for each in loops_in(nests(executable)))
 
 
+def test_the_only_row_of_a_scatter_is_not_shared_under_its_test():
+    scheduled(scattered(0), whole(2, 300_000), np.int32([[1]]), whole(1, 300_000))
+
+
 @pytest.mark.parametrize("width", [3, 6, 50])
 def test_a_scatter_of_rows_that_meet_is_right(width):
     places = whole(300, 1, dtype=np.int32)
