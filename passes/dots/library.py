@@ -8,6 +8,7 @@ import numpy as np
 
 from slicewise.hlo.ir import Instruction
 from slicewise.hlo.types import C64, C128, F32, F64, ArrayType, TupleType
+from slicewise.passes.costs import is_unrolled
 from slicewise.passes.dots.sides import Side
 from slicewise.passes.graph import Graph
 from slicewise.passes.tuning import tuning
@@ -16,6 +17,8 @@ from slicewise.passes.tuning import tuning
 def library_dot(graph: Graph, op: Instruction, sides: Sequence[Side]) -> Instruction | None:
     element, first = op.array.element, sides[0]
     if element not in (F32, F64, C64, C128) or first.value.array.element is not element:
+        return None
+    if is_unrolled(op):  # It is written out, and fuses with its neighbours.
         return None
     batch, rows, length = map(first.size, (first.batch, first.free, first.summed))
     columns = first.reuse
