@@ -121,6 +121,7 @@ class Tuning:
     scratch_bytes: int = 1 << 16  # In one tile, on the stack.
     row_vectors: int = 12  # In a row of totals that stays in registers.
     small_body: int = 24  # Expressions in a loop that waits for its totals, not for its terms.
+    costly_term: int = 24  # The work of a term from which two vectors of totals are enough.
     short_loop: int = 8  # Fewer trips than this do not repay a loop.
     unrolled_expressions: int = 400  # In all the trips of such a loop.
     interleaved_cost: int = 400  # A larger body has enough to do, and takes long to compile twice.

@@ -9,7 +9,7 @@ from slicewise.loops.affine import Variable
 from slicewise.loops.schedule.layout import best_innermost
 from slicewise.loops.schedule.nest import Block, Nest, is_regular
 from slicewise.loops.schedule.products import dot_blocks
-from slicewise.loops.tree import Kind, Trips, work
+from slicewise.loops.tree import Kind, Store, Trips, work
 from slicewise.passes.tuning import tuning
 
 
@@ -38,6 +38,7 @@ def _across_the_results(nest: Nest, n: Variable) -> Block:
     if n.extent < tuning().short_loop and n.extent * size <= tuning().unrolled_expressions:
         return Block(f"{why} its {n.extent} totals go together.", n, n.extent, Kind.UNROLLED)
     most = tuning().row_vectors // len(store.writes) * lanes
+    most = min(most, 2 * lanes) if _is_costly(store) and n.extent > 4 * lanes else most
     fits = n.extent <= most or (most and all(each.value.is_reassociated for each in store.writes))
     if fits and size < tuning().small_body and is_regular((store,), n):
         width = _evenly(n.extent, most, lanes)
@@ -48,6 +49,11 @@ def _across_the_results(nest: Nest, n: Variable) -> Block:
     most = max(nest.target.first_cache_bytes // (8 * row_bytes), lanes)
     width = _evenly(n.extent, most, lanes)
     return Block(f"{why} rows are added to {width} totals at a time.", n, width)
+
+
+def _is_costly(store: Store) -> bool:
+    """Its terms keep the processor busy, so more totals would only take registers and code."""
+    return len(store.expressions) >= tuning().small_body or store.work > tuning().costly_term
 
 
 def _evenly(extent: int, most: int, unit: int) -> int:
@@ -63,7 +69,7 @@ def _along_the_terms(nest: Nest) -> Block:
     streams = is_regular((store,), last.variable) and last.size >= tuning().short_loop
     if not streams or any(loop.trips is Trips.ORDERED for loop in loops):
         return Block()
-    vectors = 4 if len(store.expressions) < tuning().small_body else 2
+    vectors = 2 if _is_costly(store) else 4
     while vectors > 1 and last.size < 4 * vectors * lanes:
         vectors //= 2
     reason = f"Its terms lie side by side, and go to {vectors * lanes} totals in vectors."
