@@ -117,7 +117,8 @@ class Tuning:
     dot_chain: int = 128  # A tile of a dot, for which starting anew costs more.
     latency: int = 4  # Cycles until a multiply-add's result is ready.
     line_cycles: float = 3  # To fetch a line from beyond the first cache, with others under way.
-    tile_slack: float = 0.025  # How much slower a tile of a dot may be if it is smaller.
+    tile_slack: float = 0.025  # How much slower a tile of a dot may be if it is smaller,
+    tile_slack_cycles: int = 100_000  # up to this much in all.
     scratch_bytes: int = 1 << 16  # In one tile, on the stack.
     row_vectors: int = 12  # In a row of totals that stays in registers.
     small_body: int = 24  # Expressions in a loop that waits for its totals, not for its terms.

@@ -151,7 +151,8 @@ class _Tiles:
                 options.append((repeats * -(-n.extent // width) * strip, rows, width, is_packed))
         if options:
             # Each vector of a tile is code to compile, so a smaller one may be a little slower.
-            good = min(options)[0] * (1 + tuning().tile_slack)
+            least = min(options)[0]
+            good = least + min(least * tuning().tile_slack, tuning().tile_slack_cycles)
             smallest = min((r * -(-w // lanes), c, r, w, p) for c, r, w, p in options if c <= good)
             _, cycles, rows, width, is_packed = smallest
             reason = f"A tile of {rows} by {width} sums stays in registers, as that is quickest."
