@@ -1,6 +1,6 @@
 """Run compare.py, with the same arguments, while other processes keep every core busy.
 
-python benchmarks/busy.py benchmarks/everyday.py --only mlp_grad
+python benchmarks/busy.py benchmarks/everyday.py --only mlp_grad --mean
 """
 
 import multiprocessing

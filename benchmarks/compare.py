@@ -90,7 +90,13 @@ def best_seconds(run: Callable[[], Any], batch_seconds: float = 0.01) -> float:
     return min(timeit.repeat(run, number=number, repeat=5)) / number
 
 
-def serve(engine: str, programs: Path) -> None:
+def mean_seconds(run: Callable[[], Any], seconds: float = 0.5) -> float:
+    """On a busy machine the best time only shows a lucky moment."""
+    number = max(1, int(seconds / timeit.timeit(run, number=1)))
+    return timeit.timeit(run, number=number) / number
+
+
+def serve(engine: str, programs: Path, timer: Callable[[Callable[[], Any]], float]) -> None:
     """The worker: answer each workload name on standard input with one timing."""
     import jax
 
@@ -106,7 +112,7 @@ def serve(engine: str, programs: Path) -> None:
                 run, compile_s = build(engine, workload)
                 check(run(), workload)
                 built = name
-            seconds = best_seconds(run)
+            seconds = timer(run)
             result: Result = {"kind": workload.kind, "seconds": seconds, "compile_s": compile_s}
         except Exception as error:
             result = {"error": " ".join(f"{type(error).__name__}: {error}".split())[:160]}
@@ -118,6 +124,7 @@ class Worker:
 
     def __init__(self, engine: str, programs: Path, python: str, flags: str = "") -> None:
         self.command = [python, __file__, str(programs), "--serve", engine]
+        self.command += ["--mean"] * ("--mean" in sys.argv)
         self.environment = os.environ | {"XLA_FLAGS": flags}
         self.start()
 
@@ -183,10 +190,11 @@ def main() -> int:
     parser.add_argument("--numba", action="store_true", help="also time by_hand.py")
     parser.add_argument("--peer-python", action="append", default=[], help="has another JAX")
     parser.add_argument("--json", type=Path, help="write every result here")
+    parser.add_argument("--mean", action="store_true", help="a round's mean time, not its best")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        serve(options.serve, options.programs)
+        serve(options.serve, options.programs, mean_seconds if options.mean else best_seconds)
         return 0
 
     prepare_environment()

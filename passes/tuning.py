@@ -45,10 +45,11 @@ class Tuning:
     counted_trips: int = 100_000  # Of a loop that is run to find its trip count.
     listed_rows: int = 1 << 20  # Of loop state that is shown to be overwritten row by row,
     deepest_index: int = 8  # and the ops between the loop's counter and the row.
+    narrow_positions_from: int = 1024  # Elements in which an extreme is found with 32-bit indices.
     forwarding_search: int = 64  # Ops that one search for a write looks at before it gives up.
     fitted_dot: int = 1 << 14  # Multiplications in a dot whose operands are worth rearranging.
     copied_from_reuse: int = 160  # Uses of each element, from which one copy beats many panels,
-    packed_from_reuse: int = 12  # and from which narrow numbers are packed into words.
+    packed_from_reuse: int = 8  # and from which narrow numbers are packed into words.
     planes_from_reuse: int = 16  # Uses of each point that repay a copy of the points in planes,
     points_in_a_plane: int = 16  # if there are so many.
     blas_from: int = 1 << 31  # Multiplications in one matrix product; below, the tiled kernel wins,
@@ -103,7 +104,7 @@ class Tuning:
     hazard_search: int = 400  # Ops that are searched for a read of what an update overwrites.
 
     # Scheduling loops. Work is counted in additions.
-    parallel_work_in_a_loop: int = 50_000  # Starting the threads takes about a microsecond,
+    parallel_work_in_a_loop: int = 100_000  # Starting the threads takes about a microsecond,
     parallel_work_once: int = 300_000  # and outside a loop their caches are cold too.
     dot_discount: int = 16  # A dot in registers does so many times more work in the same time.
     task_work: int = 8192  # The least in one task,

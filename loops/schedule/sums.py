@@ -50,7 +50,7 @@ def schedule_sums(nest: Nest) -> None:
         nest.discount = (
             tuning().dot_discount
             if block.kind is Kind.VECTOR and block.rows > 1
-            else tuning().dot_discount // 4
+            else tuning().dot_discount // 8  # It waits for memory, which each core reads apart.
         )
     _Sums(nest, block).schedule()
 

@@ -13,6 +13,7 @@ from slicewise.passes.costs import is_unrolled
 from slicewise.passes.flat import outputs, simple_combiner
 from slicewise.passes.graph import Graph
 from slicewise.passes.simplify.literals import integer_of, literal_of, uniform_value
+from slicewise.passes.tuning import tuning
 
 
 def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
@@ -45,7 +46,8 @@ def first_extreme_position(graph: Graph, op: Instruction) -> Instruction | None:
     )
     if element.kind == "float":
         holds = graph.op("or", holds, graph.op("compare", values, values, direction="NE"))
-    if max(element.bytes, 4) < op.array.element.bytes and values.shape[axis] < 1 << 31:
+    is_wider = max(element.bytes, 4) < op.array.element.bytes
+    if is_wider and tuning().narrow_positions_from <= values.array.size < 1 << 31:
         # Narrow positions leave the vectors as many lanes as the values do.
         positions = graph.op("iota", type_=ArrayType(S32, values.shape), iota_dimension=axis)
         last = np.iinfo(np.int32).max

@@ -15,6 +15,7 @@ _EAGER = {
     "inline_weight_in_a_loop": 100,
     "inline_weight_once": 0,
     "tails_from": 1,
+    "narrow_positions_from": 0,
     "nests_for_llvm": 0,
     "vectorized_from_work": 10,
     "simplified_lines": 200,
