@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from slicewise.hlo.types import BF16, S8, S16, U8, ElementType
 
 LINE_BYTES = 64  # Of a cache.
+PAGE_BYTES = 4096  # Lines that are a multiple of this apart compete for a few places in it.
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ from slicewise.loops.tree import (
     nested,
     replaced,
 )
-from slicewise.passes.target import LINE_BYTES
+from slicewise.passes.target import LINE_BYTES, PAGE_BYTES
 from slicewise.passes.tuning import tuning
 
 Run = dict[Variable, int]  # The loops along one vector, innermost first, and the trips of each.
@@ -78,7 +78,7 @@ class _Transposition:
         assert source is not None
         stored, loaded = self._runs(target, source)
         self.block_loops = len(stored) + len(loaded)
-        block = self._in_registers(stored, loaded)
+        block = self._in_registers(stored, loaded, source)
         rows, columns = (math.prod(run.values()) for run in (stored, loaded))
         self.nest.reasons.append(f"Blocks of {rows} by {columns} are transposed in registers.")
         return block
@@ -116,7 +116,7 @@ class _Transposition:
         require(math.prod((stored | loaded).values()) >= 2 * tuning().short_loop, "it is tiny")
         return stored, loaded
 
-    def _in_registers(self, stored: Run, loaded: Run) -> Body:
+    def _in_registers(self, stored: Run, loaded: Run, source: Affine) -> Body:
         build, sizes = self.build, stored | loaded
         outer: list[Loop] = []
         starts: list[Loop] = []
@@ -151,11 +151,23 @@ class _Transposition:
         size = crossing[0].element.bytes
         is_large = size * math.prod(self.counts.values()) > self.nest.target.second_cache_bytes
         if is_large and all(each.is_plain for each in self.loops):
-            # The source is read in long pieces, and each line of the result is finished at once.
-            for run, piece in ((loaded, tuning().transposed_piece_bytes), (stored, LINE_BYTES)):
+            # Each line of the result is finished at once.
+            read = self._piece_bytes(size, source, [*stored][-1], [*loaded][-1])
+            for run, piece in ((loaded, read), (stored, LINE_BYTES)):
                 trips = piece // (size * math.prod(run.values()))
                 outer = self._innermost(outer, counters[[*run][-1]], trips)
         return nested([*outer, *starts], (replace(block, body=parts),))
+
+    def _piece_bytes(self, size: int, source: Affine, down: Variable, along: Variable) -> int:
+        """How much of a source's row to read at a time, and so to how many rows to write."""
+        target, caches = self.store.writes[0].offset, self.nest.target
+        reads_clash, writes_clash = (
+            size * offset.factor_of(variable) % PAGE_BYTES == 0
+            for offset, variable in ((source, down), (target, along))
+        )
+        column_fits = 2 * LINE_BYTES * self.counts[down] <= caches.second_cache_bytes
+        is_short = writes_clash and column_fits and not reads_clash
+        return LINE_BYTES if is_short else tuning().transposed_piece_bytes
 
     def _innermost(self, loops: list[Loop], variable: Variable, trips: int) -> list[Loop]:
         """So many trips of one of the loops go inside all the others."""

@@ -34,10 +34,13 @@ def stored(graph: Graph, value: Instruction) -> Instruction:
 
 def _planes(side: Side, position: int) -> list[int] | None:
     """A short dot is written out, and runs in vectors along its result."""
-    is_along_the_result = position == 1 or side.batch
+    is_along_the_result = position == 1 or side.size(side.batch) > 1
     is_long = side.size([*side.batch, *side.free]) >= 2 * tuning().short_loop
     pays = is_along_the_result and is_long and side.reuse >= tuning().short_loop
-    if not pays or side.inner not in side.summed:
+    # A view of a small array is worked out in registers, and stored in its own order.
+    shape, is_small = side.value.shape, side.value.array.size <= tuning().register_elements
+    last = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
+    if not pays or (last if is_small else side.inner) not in side.summed:
         return None
     return [*side.summed, *sorted([*side.batch, *side.free])]
 

@@ -10,7 +10,7 @@ from support.stages import checked_stages
 import slicewise
 from slicewise.loops.affine import Quotient
 from slicewise.loops.rewrites import peel, strip
-from slicewise.loops.tree import Kind, expressions_in, indices_in, loops_in
+from slicewise.loops.tree import Kind, expressions_in, indices_in, loops_in, writes_in
 from slicewise.verification import check_plan
 
 
@@ -164,7 +164,7 @@ def test_complex_numbers_are_multiplied_and_transposed_in_vectors(dtype, vector_
     assert vector_loops(scheduled(lambda b, z: (z * z).T, z, vector_bytes=vector_bytes))
 
 
-@pytest.mark.parametrize("shape", [(613, 1035), (3, 701, 333), (30011, 21)])
+@pytest.mark.parametrize("shape", [(613, 1035), (1024, 300), (3, 701, 333), (30011, 21)])
 def test_a_transpose_beyond_the_second_cache_is_right_in_its_last_pieces(shape):
     x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     assert "transposed in registers" in scheduled(lambda b, x: x.T, x).loops
@@ -190,3 +190,12 @@ def test_the_rows_of_a_dots_tile_are_neighbours_in_memory_if_they_can_be():
 def test_the_rows_of_many_small_matrices_are_vectors(side):
     x = whole(300, side)
     assert vector_loops(scheduled(lambda b, x: x[:, :, None] * x[:, None, :], x))
+
+
+def test_a_convolution_of_single_pixels_has_its_features_in_vectors():
+    def mixed(b, x, w):
+        return b.op("dot", x, w.T, lhs_contracting_dims=[1], rhs_contracting_dims=[1])
+
+    body = nests(scheduled(mixed, whole(2000, 3), whole(3, 16)))
+    innermost = [each for each in loops_in(body) if not loops_in(each.body)]
+    assert all(w.offset.factor_of(x.variable) == 1 for x in innermost for w in writes_in(x.body))
