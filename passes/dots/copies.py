@@ -40,9 +40,12 @@ def _planes(side: Side, position: int) -> list[int] | None:
     # A view of a small array is worked out in registers, and stored in its own order.
     shape, is_small = side.value.shape, side.value.array.size <= tuning().register_elements
     last = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
-    if not pays or (last if is_small else side.inner) not in side.summed:
+    has_the_last_axis = position == 1 and side.size(side.free) >= 2 * tuning().short_loop
+    strided = (*side.summed, *side.batch) if has_the_last_axis else side.summed
+    if not pays or (last if is_small else side.inner) not in strided:
         return None
-    return [*side.summed, *sorted([*side.batch, *side.free])]
+    kept = [*side.batch, *side.free]
+    return [*side.summed, *(kept if has_the_last_axis else sorted(kept))]
 
 
 def _order(side: Side, other: Side, is_smaller: bool) -> list[int] | None:

@@ -199,3 +199,12 @@ def test_a_convolution_of_single_pixels_has_its_features_in_vectors():
     body = nests(scheduled(mixed, whole(2000, 3), whole(3, 16)))
     innermost = [each for each in loops_in(body) if not loops_in(each.body)]
     assert all(w.offset.factor_of(x.variable) == 1 for x in innermost for w in writes_in(x.body))
+
+
+def test_a_short_dot_reads_a_reused_operand_in_the_order_of_its_result():
+    def product(b, x, w):
+        batch = {"lhs_batch_dims": [0], "rhs_batch_dims": [2]}
+        return b.op("dot", x, w, lhs_contracting_dims=[2], rhs_contracting_dims=[0], **batch)
+
+    last = scheduled(product, whole(24, 20, 4), whole(4, 32, 24)).loops.split("\n\n")[-1]
+    assert "multiply_add" in last and "transposed" not in last
