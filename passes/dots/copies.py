@@ -40,12 +40,13 @@ def _planes(side: Side, position: int) -> list[int] | None:
     # A view of a small array is worked out in registers, and stored in its own order.
     shape, is_small = side.value.shape, side.value.array.size <= tuning().register_elements
     last = max((axis for axis, size in enumerate(shape) if size > 1), default=None)
+    inner = last if is_small else side.inner
+    if pays and inner in side.summed:
+        return [*side.summed, *sorted([*side.batch, *side.free])]
     has_the_last_axis = position == 1 and side.size(side.free) >= 2 * tuning().short_loop
-    strided = (*side.summed, *side.batch) if has_the_last_axis else side.summed
-    if not pays or (last if is_small else side.inner) not in strided:
-        return None
-    kept = [*side.batch, *side.free]
-    return [*side.summed, *(kept if has_the_last_axis else sorted(kept))]
+    if has_the_last_axis and inner in side.batch and side.reuse >= 4 * tuning().short_loop:
+        return [*side.summed, *side.batch, *side.free]
+    return None
 
 
 def _order(side: Side, other: Side, is_smaller: bool) -> list[int] | None:

@@ -144,13 +144,10 @@ def _transform(values: Array, axis: int, backward: bool, scale: float = 1) -> Ar
     if inner > 1:
         last = values.rank - 1
         return _transform(values.move_axis(axis, last), last, backward, scale).move_axis(last, axis)
-    # Folding these costs no transposition, so it is better than a tile with half of its lanes.
-    is_long = 2 * length > tuning().longest_fft_line and _factored(length)[1] == 1
-    neighbours = 1 if is_long else outer
-    if _is_direct(length, neighbours):
+    if _is_direct(length, outer):
         lines = values.reshape(1, outer, length)
         return _lines(lines, lines.type, length, (2, 2), backward, scale).reshape(*values.shape)
-    height = _folded_height(length, neighbours)
+    height = _folded_height(length, outer)
     if height == 1:
         return _by_convolution(values, axis, backward, scale)
     matrix = values.reshape(outer, height, length // height)

@@ -206,5 +206,5 @@ def test_a_short_dot_reads_a_reused_operand_in_the_order_of_its_result():
         batch = {"lhs_batch_dims": [0], "rhs_batch_dims": [2]}
         return b.op("dot", x, w, lhs_contracting_dims=[2], rhs_contracting_dims=[0], **batch)
 
-    last = scheduled(product, whole(24, 20, 4), whole(4, 32, 24)).loops.split("\n\n")[-1]
+    last = scheduled(product, whole(24, 40, 4), whole(4, 32, 24)).loops.split("\n\n")[-1]
     assert "multiply_add" in last and "transposed" not in last
