@@ -109,7 +109,9 @@ def share_indices(nest: Nest) -> bool:
         or work((store,)) > tuning().short_loop
     ):
         return False
-    count = min(tuning().short_loop // 2, rows.extent)
+    # Two threads that write the same rows of overlapping tiles would slow each other down.
+    counts = range(tuning().short_loop // 2, tuning().short_loop)
+    count = min(rows.extent, min(counts, key=lambda each: -rows.extent % each))
     counter = nest.tile(rows, count, overlap=True)
     nest.order([*(counter if each.variable is rows else each.variable for each in loops), rows])
     nest.apply(rows, unroll)
