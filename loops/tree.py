@@ -52,7 +52,7 @@ class Store:
         return len(self.writes) + _cost(self.expressions)
 
 
-SCALAR = ("vectorize_width", 1)  # A hint.
+SCALAR = ("vectorize_width", 1)  # The hint that keeps LLVM's vectorizer away.
 
 
 class Kind(StrEnum):

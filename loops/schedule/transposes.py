@@ -176,9 +176,8 @@ class _Transposition:
             return loops
         if trips >= loop.size:
             return [*(each for each in loops if each is not loop), loop]
-        tiles, inner = band(tile(self.build, loop, tiles_of(self.build, variable, trips), trips))[
-            :2
-        ]
+        counter = tiles_of(self.build, variable, trips)
+        tiles, inner, *_ = band(tile(self.build, loop, counter, trips))
         return [*(tiles if each is loop else each for each in loops), inner]
 
     def _in_the_order_of_the_result(self) -> list[Loop]:

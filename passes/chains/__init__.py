@@ -82,6 +82,6 @@ def _spared(chain: Chain, stored: Iterable[Instruction]) -> list[Instruction]:
 
 
 def _pays(chain: Chain, stored: Iterable[Instruction]) -> bool:
-    """Each result takes a pass of its own over a tile, so there must be less of them."""
+    """Each result takes a pass of its own over a tile, which what is spared has to repay."""
     spared = sum(op.array.bytes for op in _spared(chain, stored))
     return spared >= tuning().spared_share * sum(op.array.bytes for op in chain.results)
