@@ -217,6 +217,15 @@ class Code(LineBuilder):
             self.call(memset, [pointer, BYTE(byte), index(size), BIT(0)]), target
         )
 
+    def prefetch(self, buffer: Buffer, offset: Offset, byte_offsets: Sequence[int]) -> None:
+        """Start to fetch the lines at so many bytes after an element. That is no access."""
+        signature = ir.FunctionType(VOID, [POINTER, INT32, INT32, INT32])
+        function = self.module.declare_intrinsic("llvm.prefetch.p0", (), signature)
+        first = self.address(buffer, offset)
+        for each in byte_offsets:
+            pointer = self.gep(first, [index(each)], source_etype=BYTE)
+            self.call(function, [pointer, INT32(0), INT32(3), INT32(1)])  # To read, and to keep.
+
     def scratch(self, name: str, type_: ArrayType) -> Buffer:
         """An array on the stack. Kernels of one function share it, so it holds nothing for long."""
         return self.observer.scratch(self, name, type_)

@@ -10,10 +10,12 @@ from llvmlite import ir
 from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
 from slicewise.emitter.hints import loop_hints
 from slicewise.emitter.lanes import LaneEvaluator
+from slicewise.emitter.prefetch import prefetch_rows
 from slicewise.emitter.values import index
 from slicewise.hlo.types import PRED, S64, ArrayType
 from slicewise.loops.affine import Affine, Variable, of
 from slicewise.loops.expressions import Expressions
+from slicewise.loops.picks import LOOKAHEAD
 from slicewise.loops.substitution import Substitution
 from slicewise.loops.tree import (
     SCALAR,
@@ -120,6 +122,8 @@ class LoopEmitter:
 
         # LLVM's strength reduction takes very long on many accesses, and saves them little.
         is_hidden = SCALAR in loop.hints and work(loop.body) >= tuning().hidden_from_work
+        for_llvm = dict(loop.hints)
+        distance = for_llvm.pop(LOOKAHEAD, 0)
 
         def trip(position: ir.Value, *carried: ir.Value) -> Values:
             position = code.opaque(position) if is_hidden else position
@@ -127,10 +131,12 @@ class LoopEmitter:
             values.registers.put(written, carried)
             with values.region(), values.registers.carrying(written):
                 values.known[variable] = code.linear(start, position) if start != 0 else position
+                if distance:
+                    prefetch_rows(values, loop, distance)
                 self.emit(loop.body)
             return values.registers.get(written)
 
-        hints = loop_hints(code.module, **dict(loop.hints)) if loop.hints else None
+        hints = loop_hints(code.module, **for_llvm) if for_llvm else None
         carried = values.registers.get(written)
         if work((loop,)) > WORK_BETWEEN_POLLS:
             last = code.long_loop(first, stop, trip, carried, 1, hints, work=work(loop.body))

@@ -35,6 +35,7 @@ class Tuning:
     largest_radix: int = 257  # An FFT with a larger prime factor becomes a convolution.
     longest_fft_line: int = 4096  # A longer one is folded into a matrix,
     fft_lines: int = 8  # and so is one that has fewer neighbours to fill the lanes of a vector.
+    fft_batch_bytes: int = 1 << 20  # Of lines that are convolved all at once, not one by one.
     literal_scan_steps: int = 100  # A running total of no more steps stays in registers.
 
     # Simplifying.
@@ -140,6 +141,10 @@ class Tuning:
     thin_border: int = 16  # In a piece under this share of its loop, inner loops stay whole.
     staged_updates: int = 128  # Of a scatter, that are worked out before they are applied,
     staged_from_cost: int = 18  # if each costs this much.
+    lookahead: int = 16  # Trips between asking for a row that data picks and using it,
+    lookahead_from_caches: float = 2  # if the rows fill the first cache so often.
+    shortest_fetched_row: int = 64  # Bytes. The processor overlaps many trips with shorter rows,
+    longest_fetched_row: int = 384  # and sees for itself where a longer one goes on.
     widest_pack_bytes: int = 32  # In straight-line code, wider shuffles cost more than they save.
 
     # Planning memory.

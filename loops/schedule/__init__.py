@@ -12,6 +12,7 @@ from slicewise.loops.kernels import Kernel, LoopProgram
 from slicewise.loops.schedule.borders import peel_borders
 from slicewise.loops.schedule.innermost import finish_innermost_loops
 from slicewise.loops.schedule.layout import share_indices, simplify_indices, walk_in_strips
+from slicewise.loops.schedule.lookahead import fetch_rows_ahead
 from slicewise.loops.schedule.nest import Nest
 from slicewise.loops.schedule.scatters import share_places, stage_updates
 from slicewise.loops.schedule.sums import schedule_sums
@@ -36,6 +37,7 @@ def choose_schedule(nest: Nest) -> None:
     share_among_threads(nest)
     peel_borders(nest)
     finish_innermost_loops(nest)
+    fetch_rows_ahead(nest)
 
 
 def schedule_loops(

@@ -20,6 +20,7 @@ from slicewise.loops.tree import (
     Kind,
     Loop,
     Statement,
+    Tile,
     Trips,
     accesses,
     expressions_in,
@@ -121,13 +122,14 @@ def _why_scalar(loop: Loop) -> str | None:
 
 def _is_mostly_gathers(loop: Loop) -> bool:
     """Whether vectors would spend longer on collecting their lanes than they save."""
-    far = 0
+    far = free = 0
     for store, around in stores(loop.body):
         copies = math.prod(each.count for each in around if isinstance(each, Loop))
         offsets = [offset for _, offset in accesses(store)] + [x.offset for x in store.writes]
         strides = (stride_of(offset, loop.variable) or 0 for offset in offsets)  # Stores twice.
         far += copies * sum(abs(stride) > tuning().short_loop for stride in strides)
-    return far > 1 and work(loop.body) <= tuning().work_of_a_gather * far
+        free += copies * sum(isinstance(buffer, Tile) for buffer, _ in accesses(store))  # Totals.
+    return far > 1 and work(loop.body) - free <= tuning().work_of_a_gather * far
 
 
 def _is_masked(nest: Nest, loop: Loop) -> bool:

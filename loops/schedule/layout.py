@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from functools import partial
 
 from slicewise.loops.affine import ZERO, Affine, Quotient, Variable
@@ -33,23 +34,33 @@ def _division_to_remove(nest: Nest) -> tuple[Variable, int] | None:
     return None
 
 
-def _offsets(nest: Nest) -> list[Affine]:
-    """Those of loads and stores. A scattered store costs more, so stores count twice."""
+def _accesses(nest: Nest) -> list[tuple[Hashable, Affine]]:
+    """A scattered store costs more than a load, so stores count twice, as if to another array."""
     return [
-        offset
+        ((store, buffer, again), offset)
         for store, _ in stores(nest.body)
-        for buffer, offset in (*accesses(store), *(write[:2] for write in store.writes))
+        for again, found in enumerate((accesses(store), (each[:2] for each in store.writes)))
+        for buffer, offset in found
         if isinstance(buffer, int)
     ]
 
 
+def _offsets(nest: Nest) -> list[Affine]:
+    return [offset for _, offset in _accesses(nest)]
+
+
 def best_innermost(nest: Nest, variables: list[Variable]) -> Variable:
     """The last of those that have the fewest strided accesses, and are not short."""
-    offsets = _offsets(nest)
+    found = _accesses(nest)
 
     def drawbacks(variable: Variable) -> tuple[int, bool]:
-        strided = sum(abs(offset.factor_of(variable)) > 1 for offset in offsets)
-        return strided, variable.extent < tuning().short_loop
+        # The columns of short rows are loaded together, and count once.
+        strided = {
+            (array, offset.terms, offset.offset // (step if step <= tuning().short_loop else 1))
+            for array, offset in found
+            if (step := abs(offset.factor_of(variable))) > 1
+        }
+        return len(strided), variable.extent < tuning().short_loop
 
     return min(reversed(variables), key=drawbacks)
 

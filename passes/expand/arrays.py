@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from slicewise.hlo.ir import Computation, Instruction, WindowDim
-from slicewise.hlo.types import ArrayType, ElementType, TupleType, Type
-from slicewise.passes.graph import Graph
+from slicewise.hlo.types import S64, ArrayType, ElementType, TupleType, Type
+from slicewise.passes.graph import Graph, Values
 from slicewise.passes.names import Names
 
 Shape = Sequence[int]
@@ -262,6 +262,26 @@ class Array:
             return self
         filler = value if isinstance(value, Array) else self.graph.full((), value, self.element)
         return self.graph.add("pad", [self, filler], padding=tuple(amounts))
+
+    def map(self, function: Callable[[Array], Array]) -> Array:
+        """A loop along the first axis, as `lax.map` makes. The function keeps a row's type."""
+        outer, count = self.graph, self.shape[0]
+        outer.graph.home.setdefault(self.instruction, outer.graph.outermost)  # An operand has none.
+
+        def step(state: Values) -> Values:
+            graph = Expansion(outer.original, outer.graph)  # What it makes stays in the loop.
+            counter, result = (Array(graph, each) for each in state)
+            starts = [counter, *[counter.like(0)] * (self.rank - 1)]
+            sizes = (1, *self.shape[1:])
+            row = function(graph.add("dynamic-slice", [self, *starts], dynamic_slice_sizes=sizes))
+            result = graph.add("dynamic-update-slice", [result, row, *starts])
+            return [(counter + 1).instruction, result.instruction]
+
+        def goes_on(state: Values) -> Instruction:
+            return (Array(Expansion(outer.original, outer.graph), state[0]) < count).instruction
+
+        initial = [outer.constant(0, S64).instruction, outer.zeros(self.type).instruction]
+        return Array(outer, outer.graph.loop(initial, goes_on, step)[1])
 
     def windows(self, window: Sequence[WindowDim], filler: Array | int) -> Array:
         """Padded and dilated as `window` says, then viewed as [positions..., sizes...]."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -149,7 +150,11 @@ def _transform(values: Array, axis: int, backward: bool, scale: float = 1) -> Ar
         return _lines(lines, lines.type, length, (2, 2), backward, scale).reshape(*values.shape)
     height = _folded_height(length, outer)
     if height == 1:
-        return _by_convolution(values, axis, backward, scale)
+        convolve = partial(_by_convolution, backward=backward, scale=scale)
+        lines = values.reshape(outer, length)
+        # One line stays in the cache through all the passes, where a large batch would not.
+        is_large = outer >= tuning().fewest_members and lines.type.bytes > tuning().fft_batch_bytes
+        return (lines.map(convolve) if is_large else convolve(lines)).reshape(*values.shape)
     matrix = values.reshape(outer, height, length // height)
     return _folded(matrix, backward, scale).reshape(*values.shape)
 
@@ -175,13 +180,12 @@ def _folded(matrix: Array, backward: bool, scale: float) -> Array:
     return _lines(turned, result, width, (2, 1), backward, scale)
 
 
-def _by_convolution(values: Array, axis: int, backward: bool, scale: float) -> Array:
-    length = values.shape[axis]
+def _by_convolution(lines: Array, backward: bool, scale: float) -> Array:
+    length = lines.shape[1]
     (chirp, kernel), padded = _chirp(length, backward), _padded(length)
-    wide = _times(values, chirp, axis).pad({axis: (0, padded - length, 0)})
-    spectrum = _times(_transform(wide, axis, False), kernel, axis)
-    convolved = _transform(spectrum, axis, True)
-    return _times(convolved[(*[slice(None)] * axis, slice(length))], chirp * scale, axis)
+    wide = _times(lines, chirp, 1).pad({1: (0, padded - length, 0)})
+    spectrum = _times(_transform(wide, 1, False), kernel, 1)
+    return _times(_transform(spectrum, 1, True)[:, :length], chirp * scale, 1)
 
 
 def _untangling(length: int, backward: bool) -> np.ndarray:

@@ -208,3 +208,39 @@ def test_a_short_dot_reads_a_reused_operand_in_the_order_of_its_result():
 
     last = scheduled(product, whole(24, 40, 4), whole(4, 32, 24)).loops.split("\n\n")[-1]
     assert "multiply_add" in last and "transposed" not in last
+
+
+def test_the_columns_of_a_short_dot_do_not_outweigh_a_scattered_result():
+    def product(b, x, w):
+        return b.op("dot", x, w, lhs_contracting_dims=[0], rhs_contracting_dims=[1])
+
+    body = nests(scheduled(product, whole(4, 90), whole(80, 4)))
+    innermost = [each for each in loops_in(body) if not loops_in(each.body)]
+    assert all(w.offset.factor_of(x.variable) == 1 for x in innermost for w in writes_in(x.body))
+
+
+PICKED_ROWS = """
+add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }
+ENTRY rows {
+  table = f32[4000,24] parameter(0)
+  at = s64[100,1] parameter(1)
+  rows = f32[100,24] gather(table, at), offset_dims={1}, collapsed_slice_dims={0},
+    start_index_map={0}, index_vector_dim=1, slice_sizes={1,24}
+  zero = f32[] constant(0)
+  padded = f32[140,24] pad(rows, zero), padding=20_20x0_0
+  sums = f32[4000,24] scatter(table, at, rows), update_window_dims={1}, inserted_window_dims={0},
+    scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
+  ROOT both = tuple(padded, sums)
+}
+"""
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_rows_are_fetched_ahead_without_reading_past_the_indices(checked):
+    at = np.random.default_rng(0).integers(0, 4000, (100, 1))
+    at[[3, 50, 99], 0] = -(2**63), 2**63 - 1, 4000
+    executable = slicewise.compile(PICKED_ROWS, checked=checked)
+    check_plan(executable)
+    assert "prefetch_distance=16" in executable.loops and "llvm.prefetch" in executable.llvm_ir
+    table = whole(4000, 24)
+    assert_same(executable(table, at), slicewise.interpret(executable.module, table, at))
