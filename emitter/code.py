@@ -7,7 +7,7 @@ run-time check. State that changes from trip to trip is carried in phi nodes, no
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeAlias
 
@@ -38,6 +38,7 @@ Offset: TypeAlias = int | ir.Value
 Task: TypeAlias = Callable[["Code", Sequence["Buffer"], ir.Value], None]
 
 WORK_BETWEEN_POLLS = 1 << 22  # Arithmetic operations: about a millisecond, against 30 ns a poll.
+MOST_UNPOLLED_WORK = 16 * WORK_BETWEEN_POLLS  # A loop that does less is not worth the code to poll.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Buffer:
     slices: tuple[Slice, ...]
 
     def viewed(self, type_: ArrayType, byte_offset: int = 0) -> Buffer:
-        return replace(self, type=type_, offset=self.offset + byte_offset)
+        return Buffer(self.base, self.offset + byte_offset, type_, self.slices)
 
 
 class Observer(Protocol):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,7 +51,7 @@ class Evaluator:
         if expr.index is None:
             return self.operation(expr, [self.value(arg) for arg in expr.args])
         if expr.op == "load":
-            return self.code.read(self.buffers[expr.data], self.offset(expr.index))
+            return self.code.read(self.starting_at(expr.data, expr.index))
         position = index(self.offset(expr.index))
         if expr.op == "index":
             return position
@@ -81,6 +81,25 @@ class Evaluator:
             terms = [(self._atom(atom), factor) for atom, factor in affine.terms]
             self.known[affine.terms] = self.code.linear(*terms)
         return self.code.linear(self.known[affine.terms], affine.offset)
+
+    def starting_at(self, storage: Storage, affine: Affine) -> Buffer:
+        """The buffer from an element on. That has to be accessed here, and so lies inside it.
+
+        Elements that are a fixed distance from one that was accessed before start from that.
+        """
+        buffer = self.buffers[storage]
+        size = buffer.type.element.bytes
+        if not affine.terms:
+            return buffer.viewed(buffer.type, affine.offset * size)
+        key = buffer.base, buffer.offset, size, affine.terms
+        if key not in self.known:
+            self.known[key] = self.code.address(buffer, self.offset(affine)), affine.offset
+            self.depends(key, affine)
+        pointer, first = self.known[key]
+        return Buffer(pointer, (affine.offset - first) * size, buffer.type, buffer.slices)
+
+    def depends(self, key: Hashable, affine: Affine) -> None:
+        """What is known by this key holds only as long as the index does."""
 
     def _atom(self, atom: Atom) -> ir.Value:
         if isinstance(atom, Computed):

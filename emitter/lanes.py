@@ -82,11 +82,14 @@ class LaneEvaluator(Evaluator):
         return True
 
     def offset(self, affine: Affine) -> Offset:
+        self.depends(affine.terms, affine)
+        return super().offset(affine)
+
+    def depends(self, key: Hashable, affine: Affine) -> None:
         for value in computed_in(affine):
             for used in uses(value):
                 derived = (each for each in affine.atoms() if not isinstance(each, Variable))
-                self._readers[used] += [affine.terms, *derived]
-        return super().offset(affine)
+                self._readers[used] += [key, *derived]
 
     def operation(
         self, expr: Expr, operands: Sequence[ir.Value], in_order: bool = False
@@ -107,9 +110,10 @@ class LaneEvaluator(Evaluator):
         assert self.lane is not None
         stride = stride_of(expr.index, self.lane)
         if expr.op == "load" and stride == 1:
-            buffer, first = self.buffers[expr.data], self._first(expr.index)
             if self.mask is None and self.lane.extent == self._width:
-                return self.code.read(buffer, first, self._width)
+                place = self.starting_at(expr.data, expr.index.without(self.lane))
+                return self.code.read(place, 0, self._width)
+            buffer, first = self.buffers[expr.data], self._first(expr.index)
             return self.code.read_masked(buffer, first, self._lanes_in_use())
         if expr.op == "index" and stride is not None:
             steps = [k * stride for k in range(self._width)]
@@ -155,13 +159,13 @@ class LaneEvaluator(Evaluator):
         if isinstance(buffer, Tile) and buffer in self.registers:
             self.registers.write(buffer, self._elements(offset), value)
         elif self.lane is None:
-            self.code.write(self.buffers[buffer], self.offset(offset), value)
+            self.code.write(self.starting_at(buffer, offset), 0, value)
         elif self.mask is not None:
             self.code.write_masked(self.buffers[buffer], self._first(offset), value, self.mask)
         else:
             if self.lane.extent < lanes_of(value):
                 value = self.code.shuffle(value, value, range(self.lane.extent))
-            self.code.write(self.buffers[buffer], self._first(offset), value)
+            self.code.write(self.starting_at(buffer, offset.without(self.lane)), 0, value)
 
     def _each_lane(self, emit: Callable[..., Values], carried: Values = ()) -> Values:
         """`carried = emit(k, substitution, *carried)` for each lane that runs, as scalar code."""

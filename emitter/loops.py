@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from llvmlite import ir
 
-from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Code, Offset, Values
+from slicewise.emitter.code import MOST_UNPOLLED_WORK, Buffer, Code, Offset, Values
 from slicewise.emitter.hints import loop_hints
 from slicewise.emitter.lanes import LaneEvaluator
 from slicewise.emitter.prefetch import prefetch_rows
@@ -40,6 +40,25 @@ Share = Callable[[Loop, Buffers], None]
 def tasks_of(loop: Loop) -> list[Loop]:
     """The parallel loops that together count the tasks."""
     return [each for each in band(loop) if each.kind is Kind.PARALLEL]
+
+
+def _unpolled_steps(body: Body) -> int | None:
+    """Its work, with a vector as one operation. None if a loop in it is sure to poll."""
+    total = 0
+    for statement in body:
+        if isinstance(statement, Store | When):
+            total += statement.work
+            continue
+        steps = _unpolled_steps(statement.body)
+        if steps is None:
+            return None
+        if isinstance(statement, Loop):
+            steps *= -(-statement.count // statement.lanes)
+            is_counted = statement.kind is Kind.SERIAL and not statement.is_written_out
+            if is_counted and steps > MOST_UNPOLLED_WORK:
+                return None
+        total += steps
+    return total
 
 
 class LoopEmitter:
@@ -138,8 +157,9 @@ class LoopEmitter:
 
         hints = loop_hints(code.module, **for_llvm) if for_llvm else None
         carried = values.registers.get(written)
-        if work((loop,)) > WORK_BETWEEN_POLLS:
-            last = code.long_loop(first, stop, trip, carried, 1, hints, work=work(loop.body))
+        steps = _unpolled_steps(loop.body) if work((loop,)) > MOST_UNPOLLED_WORK else None
+        if steps is not None and steps * loop.count > MOST_UNPOLLED_WORK:
+            last = code.long_loop(first, stop, trip, carried, 1, hints, work=steps)
         else:
             last = code.loop(first, stop, trip, carried, 1, hints)
         values.registers.put(written, last)

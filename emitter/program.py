@@ -12,7 +12,7 @@ from llvmlite import ir
 from slicewise.buffers.assignment import Assignment
 from slicewise.buffers.program import accessed, is_small, moves_of
 from slicewise.buffers.slices import Allocation, Slice
-from slicewise.emitter.code import WORK_BETWEEN_POLLS, Buffer, Values
+from slicewise.emitter.code import MOST_UNPOLLED_WORK, WORK_BETWEEN_POLLS, Buffer, Values
 from slicewise.emitter.effort import bounded, could_be_vectorized, spare_if_it_only_calls
 from slicewise.emitter.frames import ARENA, Address, Frame, Memory, Operand
 from slicewise.emitter.interface import ENTRY, Effort
@@ -148,7 +148,7 @@ class ProgramEmitter:
                 for cell in self.dying.get(op, ()):
                     self._poison(cell)
                 unpolled_work += self.work.of_op(op)[0]
-                if unpolled_work > 16 * WORK_BETWEEN_POLLS:  # Many short kernels take long too.
+                if unpolled_work > MOST_UNPOLLED_WORK:  # Many short kernels take long too.
                     self.code.poll()
                     unpolled_work = 0
 
@@ -283,7 +283,7 @@ class ProgramEmitter:
 
     def _needs_polls(self, loop: Instruction) -> bool:
         work, is_fixed = self.work.of_op(loop)
-        return not is_fixed or work > 16 * WORK_BETWEEN_POLLS
+        return not is_fixed or work > MOST_UNPOLLED_WORK
 
     @property
     def _allowance(self) -> Buffer:
