@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from slicewise.buffers.assignment import Assignment
 from slicewise.emitter.interface import PARALLEL, Argument, Constant, Interface, Result, Variable
+from slicewise.emitter.llvmlite_private import dismantle
 from slicewise.emitter.program import ProgramEmitter
 from slicewise.hlo.ir import Module
 from slicewise.hlo.types import RefType, TokenType, TupleType, Type, leaves
@@ -45,7 +46,10 @@ def emit(
         host_sites=tuple(emitter.launcher.host_sites),
         check_sites=tuple(emitter.memory.check_sites),
     )
-    return str(emitter.module), interface
+    llvm_ir = str(emitter.module)
+    emitter.annotator.accesses.clear()
+    dismantle(emitter.module)
+    return llvm_ir, interface
 
 
 def _as_values(type_: Type) -> Type:

@@ -29,6 +29,16 @@ class SpelledInstruction(ir.Instruction):
         return self._text
 
 
+def dismantle(module: ir.Module) -> None:
+    """Free a printed module's parts now. They form cycles, which the collector is slow to find."""
+    for function in module.functions:
+        for block in function.blocks:
+            for instruction in block.instructions:
+                instruction.operands = ()
+            block.instructions, block.terminator = [], None
+    module.metadata.clear()
+
+
 def forget_text(instruction: ir.Instruction) -> None:
     """An instruction remembers how it was printed, even after its metadata has changed."""
     instruction._clear_string_cache()

@@ -89,17 +89,16 @@ class Computation:
     def reachable(self) -> list[Computation]:
         """This computation and all that it runs, each once and after its callees."""
         ordered: dict[Computation, None] = {}
-
-        def visit(computation: Computation) -> None:
-            if computation not in ordered:
-                for instruction in computation.instructions:
-                    if instruction.attrs:
-                        for callee in instruction.called:
-                            visit(callee)
-                ordered[computation] = None
-
-        visit(self)
+        self._add_to(ordered)
         return list(ordered)
+
+    def _add_to(self, ordered: dict[Computation, None]) -> None:
+        # A nested function would refer to itself, and keep old graphs until the collector runs.
+        for instruction in self.instructions:
+            for callee in instruction.called if instruction.attrs else ():
+                if callee not in ordered:
+                    callee._add_to(ordered)
+        ordered[self] = None
 
     def __getitem__(self, name: str) -> Instruction:
         for instruction in self.instructions:

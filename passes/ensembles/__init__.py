@@ -92,6 +92,8 @@ class _Tiler:
             except Obstacle as obstacle:
                 obstacles.insert(0, obstacle)
         self.verdicts[loop] = Verdict(loop, obstacles[0].op, str(obstacles[0]))
+        for each in obstacles:
+            each.__traceback__ = None  # Its frames hold this list, and so a cycle holds them.
 
     def _ensembles(
         self, loop: Instruction, computation: Computation, obstacles: list[Obstacle]
