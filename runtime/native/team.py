@@ -21,6 +21,8 @@ _ATTRIBUTE_BYTES = 128  # More than any system's `pthread_attr_t`.
 _MOST_CREDIT, _LONGEST_PAUSE = 4_000_000, 200_000_000  # In nanoseconds.
 _MOST_PENALTY = 16
 _SPINS = 64
+# Taking less work from a member that is running gains less than moving its data between caches.
+_STOLEN_FROM_NANOSECONDS = 3_000
 _BATCH_NANOSECONDS = 10_000_000
 _BATCH_GROWTH = 16  # The size of the first batch, and the most that each next one is larger by.
 _YIELD_NANOSECONDS, _SLEEP_NANOSECONDS, _NAP_MICROSECONDS = 100_000, 1_000_000, 50
@@ -111,10 +113,16 @@ def _keep_balance(code: Assembler, gain: Word, end: Word) -> None:
 
 def take_part(code: Assembler, team: Word, own: Word, members: Word, start: Word) -> None:
     """Run a member's own tasks, and then what is left of the others'. Returns the time then."""
-    time = code.local(start)
-    with code.each(members) as step:
-        member = _member(team.view(Team), (own + step) % members)
-        time.value = code.call("run_tasks", member.address, time.value, 2)
+    mine = _member(team.view(Team), own)
+    count = mine.end - mine.address_of("next").observe()
+    own_end = code.call("run_tasks", mine.address, start, 2)
+    time = code.local(own_end)
+    with code.each(members - 1) as step:
+        other = _member(team.view(Team), (own + step + 1) % members)
+        left = other.end - other.address_of("next").observe()
+        is_far_behind = left * (own_end - start) > count * _STOLEN_FROM_NANOSECONDS
+        with code.when(is_far_behind | (other.address_of("state").observe() == State.OFFERED)):
+            time.value = code.call("run_tasks", other.address, time.value, 2)
     code.leave(time.value)
 
 
