@@ -61,7 +61,7 @@ class Launcher:
         most = tuning().inline_weight_in_a_loop if is_hot else tuning().inline_weight_once
         fits = self.inline_weight[is_hot] + weight <= most or (weight < 16 and kernel.in_a_loop)
         fits = fits and not self.is_cold
-        is_repeated = self.is_large and self.launches[kernel.form] > 1
+        is_repeated = self.launches[kernel.form] > 1 and (self.is_large or self._forks(kernel))
         # A checked access compares with addresses that only the main function knows.
         if self.memory.is_checked:
             self.main.needs(Effort.SIMPLIFY)
