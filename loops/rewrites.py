@@ -295,6 +295,19 @@ def in_vectors(build: Expressions, loop: Loop, lanes: int) -> tuple[Loop, ...]:
     return whole, *peel(build, loop, [variable.low + trips * lanes])[1:]
 
 
+def in_whole_vectors(loop: Loop) -> tuple[Loop, ...]:
+    """A vector loop whose last, partial vector is cut into ever narrower ones that are full."""
+    positions = loop.positions
+    require(loop.kind is Kind.VECTOR and positions is not None, "it is no known row of vectors")
+    assert positions is not None
+    left = len(positions) % loop.lanes
+    cuts = {positions.stop - left % (1 << bit) for bit in range(left.bit_length())}
+    return tuple(
+        replace(loop, start=loop.start.shifted(first), size=end - first)
+        for first, end in pairwise(sorted({positions.start, *cuts, positions.stop}))
+    )
+
+
 def left_scalar(loop: Loop) -> Loop:
     """Keep LLVM's vectorizer away from it."""
     return replace(loop, hints=(SCALAR,))

@@ -134,7 +134,8 @@ class Tuning:
     masked_from_cost: int = 32  # Of a trip that hardly notices the cost of a mask.
     tails_from: int = 64  # Trips in a nest whose last few of each row are worth a vector.
     transposed_from: int = 4096  # Fewer elements stay in the first cache, however they are read.
-    transposed_piece_bytes: int = 512  # Of a row of a large source, read before the next rows.
+    transposed_piece_bytes: int = 512  # Of a row of a large source, read before the next rows,
+    transposed_rows: int = 256  # and how many of those, if rows of the result clash in a cache.
     strip: int = 16  # Rows of a transposed array that are read side by side.
     peeled_growth: int = 4  # How many times the code of a loop may grow when it is cut in pieces,
     peeled_expressions: int = 200  # beyond this much.

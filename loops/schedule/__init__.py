@@ -14,7 +14,7 @@ from slicewise.loops.schedule.innermost import finish_innermost_loops
 from slicewise.loops.schedule.layout import share_indices, simplify_indices, walk_in_strips
 from slicewise.loops.schedule.lookahead import fetch_rows_ahead
 from slicewise.loops.schedule.nest import Nest
-from slicewise.loops.schedule.scatters import share_places, stage_updates
+from slicewise.loops.schedule.scatters import avoid_masks, share_places, stage_updates
 from slicewise.loops.schedule.sums import schedule_sums
 from slicewise.loops.schedule.threads import share_among_threads
 from slicewise.loops.schedule.transposes import transpose_in_registers
@@ -37,6 +37,8 @@ def choose_schedule(nest: Nest) -> None:
     share_among_threads(nest)
     peel_borders(nest)
     finish_innermost_loops(nest)
+    if nest.guard is not None:
+        avoid_masks(nest)
     fetch_rows_ahead(nest)
 
 

@@ -13,11 +13,12 @@ from functools import partial
 from slicewise.hlo.types import S32, S64
 from slicewise.loops.affine import Affine, Variable
 from slicewise.loops.expressions import Expr, Expressions, always_evaluated, uses
-from slicewise.loops.rewrites import compute_at, peel, sink, split, unroll
+from slicewise.loops.rewrites import compute_at, in_whole_vectors, peel, sink, split, unroll
 from slicewise.loops.schedule.nest import Nest
 from slicewise.loops.substitution import Substitution
 from slicewise.loops.tree import (
     Body,
+    Kind,
     Loop,
     Scratch,
     Statement,
@@ -60,6 +61,17 @@ def share_places(nest: Nest) -> bool:
 
 def _unrolled(variable: Variable, loop: Statement) -> Body | None:
     return (unroll(loop),) if isinstance(loop, Loop) and loop.variable is variable else None
+
+
+def avoid_masks(nest: Nest) -> None:
+    """A masked load waits until earlier stores to its row are done, where a plain one does not."""
+
+    def change(loop: Statement) -> Body | None:
+        if not isinstance(loop, Loop) or loop.kind is not Kind.VECTOR or not loop.positions:
+            return None
+        return in_whole_vectors(loop)
+
+    nest.body = replaced(nest.body, change)
 
 
 def stage_updates(nest: Nest) -> None:

@@ -37,6 +37,8 @@ from slicewise.loops.tree import (
     expressions_in,
     nested,
     replaced,
+    work,
+    writes_in,
 )
 from slicewise.passes.target import LINE_BYTES, PAGE_BYTES
 from slicewise.passes.tuning import tuning
@@ -55,6 +57,13 @@ def transpose_in_registers(nest: Nest) -> bool:
 
     before, nest.body = nest.body, replaced(nest.body, change)
     return nest.body != before
+
+
+def _is_short_and_whole(body: Body, along: Variable) -> bool:
+    """Whether its values can be written out for each row of a block, in vectors along that."""
+    expressions = expressions_in(body)
+    indexed = (each for each in expressions if each.index is not None and along in uses(each))
+    return work(body) <= tuning().small_body and all(is_contiguous(e, along) for e in indexed)
 
 
 class _Transposition:
@@ -78,7 +87,7 @@ class _Transposition:
         assert source is not None
         stored, loaded = self._runs(target, source)
         self.block_loops = len(stored) + len(loaded)
-        block = self._in_registers(stored, loaded, source)
+        block = self._in_registers(stored, loaded)
         rows, columns = (math.prod(run.values()) for run in (stored, loaded))
         self.nest.reasons.append(f"Blocks of {rows} by {columns} are transposed in registers.")
         return block
@@ -116,7 +125,7 @@ class _Transposition:
         require(math.prod((stored | loaded).values()) >= 2 * tuning().short_loop, "it is tiny")
         return stored, loaded
 
-    def _in_registers(self, stored: Run, loaded: Run, source: Affine) -> Body:
+    def _in_registers(self, stored: Run, loaded: Run) -> Body:
         build, sizes = self.build, stored | loaded
         outer: list[Loop] = []
         starts: list[Loop] = []
@@ -136,11 +145,13 @@ class _Transposition:
         (whole,) = nested([*rows, *columns], body)
         assert isinstance(whole, Loop)
         across, along = rows[-1].variable, columns[-1].variable
-        crossing = [
-            each
-            for each in expressions_in(body)
-            if is_contiguous(each, along) and across in uses(each)
-        ]
+        down = [each.variable for each in rows]
+        loads = (each for each in expressions_in(body) if is_contiguous(each, along))
+        blocks = [each for each in loads if not uses(each).isdisjoint(down)]
+        crossing = [each for each in blocks if across in uses(each)]
+        results = [each.value for each in writes_in(body)]
+        if len(results) < len(blocks) and _is_short_and_whole(body, along):
+            crossing = results  # Fewer blocks have to be transposed after the arithmetic.
         others = Substitution(build, exprs={e: build.constant(e.element, 0) for e in crossing})
         require(crossing and is_regular(others.body(body), across), "something else is strided")
         block = compute_at(build, whole, crossing, "block")
@@ -151,23 +162,19 @@ class _Transposition:
         size = crossing[0].element.bytes
         is_large = size * math.prod(self.counts.values()) > self.nest.target.second_cache_bytes
         if is_large and all(each.is_plain for each in self.loops):
-            # Each line of the result is finished at once.
-            read = self._piece_bytes(size, source, [*stored][-1], [*loaded][-1])
-            for run, piece in ((loaded, read), (stored, LINE_BYTES)):
-                trips = piece // (size * math.prod(run.values()))
+            height = self._rows_at_once(size, [*loaded][-1])
+            for run, piece in ((loaded, tuning().transposed_piece_bytes // size), (stored, height)):
+                trips = piece // math.prod(run.values())
                 outer = self._innermost(outer, counters[[*run][-1]], trips)
         return nested([*outer, *starts], (replace(block, body=parts),))
 
-    def _piece_bytes(self, size: int, source: Affine, down: Variable, along: Variable) -> int:
-        """How much of a source's row to read at a time, and so to how many rows to write."""
-        target, caches = self.store.writes[0].offset, self.nest.target
-        reads_clash, writes_clash = (
-            size * offset.factor_of(variable) % PAGE_BYTES == 0
-            for offset, variable in ((source, down), (target, along))
-        )
-        column_fits = 2 * LINE_BYTES * self.counts[down] <= caches.second_cache_bytes
-        is_short = writes_clash and column_fits and not reads_clash
-        return LINE_BYTES if is_short else tuning().transposed_piece_bytes
+    def _rows_at_once(self, size: int, along: Variable) -> int:
+        """How many rows of a source to read side by side: enough to fill a line of the result.
+
+        If the result's rows lie in few sets of a cache, they have to be written in longer pieces.
+        """
+        stride = size * self.store.writes[0].offset.factor_of(along)
+        return LINE_BYTES // size if stride % (PAGE_BYTES // 4) else tuning().transposed_rows
 
     def _innermost(self, loops: list[Loop], variable: Variable, trips: int) -> list[Loop]:
         """So many trips of one of the loops go inside all the others."""

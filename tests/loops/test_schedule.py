@@ -1,5 +1,7 @@
 """What the cost model chooses for a named width of vector, and that any legal schedule is right."""
 
+import re
+
 import numpy as np
 import pytest
 from support.kernels import built, nests, whole
@@ -244,3 +246,25 @@ def test_rows_are_fetched_ahead_without_reading_past_the_indices(checked):
     assert "prefetch_distance=16" in executable.loops and "llvm.prefetch" in executable.llvm_ir
     table = whole(4000, 24)
     assert_same(executable(table, at), slicewise.interpret(executable.module, table, at))
+
+
+@pytest.mark.parametrize("vector_bytes", VECTOR_BYTES)
+def test_a_product_of_transposed_arrays_is_transposed_once(vector_bytes):
+    def product(b, x, y):
+        return (x[:, None, :] * y[None, :, :]).transpose((2, 0, 1))
+
+    loops = scheduled(product, whole(35, 70), whole(2, 70), vector_bytes=vector_bytes).loops
+    assert "transposed in registers" in loops and loops.count("=f32") == 1
+
+
+@pytest.mark.parametrize("width", [3, 7, 13, 27])
+def test_a_scatter_adds_its_rows_without_masks(width):
+    text = re.sub(r"gather\([^$]*?1,24}", "parameter(2)", PICKED_ROWS).replace("padded, ", "")
+    executable = slicewise.compile(text.replace("24", str(width)))
+    assert "llvm.masked" not in executable.llvm_ir
+    arrays = (
+        whole(4000, width),
+        np.random.default_rng(0).integers(0, 9, (100, 1)),
+        whole(100, width),
+    )
+    assert_same(executable(*arrays), slicewise.interpret(executable.module, *arrays))

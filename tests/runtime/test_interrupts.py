@@ -176,3 +176,18 @@ def test_a_routine_polls_gives_the_same_result_and_stops_when_told(monkeypatch, 
     with pytest.raises(slicewise.Error, match="stopped"):
         exe(x)
     assert left.value == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(4, 40_000_000), (30_000, 40_000), (10_000_000, 120)]
+)
+def test_a_long_kernel_polls_whichever_of_its_loops_is_long(left, rows, columns):
+    def function(b, x, y):
+        return b.op("sine", x[:, None] * y[None, :]).sum(axis=1)
+
+    arguments = np.ones(rows, np.float32), np.ones(columns, np.float32)
+    executable = slicewise.compile(built(function, *arguments), threads=1, checked=True)
+    left.value = 3
+    with pytest.raises(slicewise.Error, match="stopped"):
+        executable(*arguments)
+    assert left.value == 0
