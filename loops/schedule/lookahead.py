@@ -15,6 +15,8 @@ def fetch_rows_ahead(nest: Nest) -> None:
     least = tuning().lookahead_from_caches * nest.target.first_cache_bytes
 
     def change(loop: Statement) -> Body | None:
+        if isinstance(loop, Loop) and loop.kind is Kind.VECTOR:
+            return (loop,)  # Each lane could pick another row.
         if not isinstance(loop, Loop) or loop.kind is not Kind.SERIAL or not loops_in(loop.body):
             return None
         rows = picked_rows(loop) if loop.variable.extent > 4 * distance else ()

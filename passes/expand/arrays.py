@@ -266,14 +266,14 @@ class Array:
     def map(self, function: Callable[[Array], Array]) -> Array:
         """A loop along the first axis, as `lax.map` makes. The function keeps a row's type."""
         outer, count = self.graph, self.shape[0]
-        outer.graph.home.setdefault(self.instruction, outer.graph.outermost)  # An operand has none.
+        rows = self.apply("copy")  # A loop looks into what it captures, which must be our own.
 
         def step(state: Values) -> Values:
             graph = Expansion(outer.original, outer.graph)  # What it makes stays in the loop.
             counter, result = (Array(graph, each) for each in state)
             starts = [counter, *[counter.like(0)] * (self.rank - 1)]
             sizes = (1, *self.shape[1:])
-            row = function(graph.add("dynamic-slice", [self, *starts], dynamic_slice_sizes=sizes))
+            row = function(graph.add("dynamic-slice", [rows, *starts], dynamic_slice_sizes=sizes))
             result = graph.add("dynamic-update-slice", [result, row, *starts])
             return [(counter + 1).instruction, result.instruction]
 

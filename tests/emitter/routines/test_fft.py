@@ -63,3 +63,11 @@ def test_the_ends_of_a_real_spectrum_have_the_angle_of_a_real_number(shape):
     body = f"r = fft(x0), fft_type=RFFT, fft_length={{{shape[1]}}}"
     ends = slicewise.compile(program(body, x))(x)[:, [0, 0 if shape[1] % 2 else -1]]
     assert (np.angle(ends) == np.float32(np.pi)).all()
+
+
+@pytest.mark.parametrize(
+    "lines", ["slice(x0), slice={[0:33],[0:2053]}", "broadcast(x1), dimensions={1}"]
+)
+def test_lines_that_are_transformed_one_by_one_may_be_a_view(lines):
+    body = f"lines = c128[33,2053] {lines}\nr = fft(lines), fft_type=FFT, fft_length={{2053}}"
+    check_compiled(body, sample("c128", 34, 2055), sample("c128", 2053), tolerance=1e-14)
