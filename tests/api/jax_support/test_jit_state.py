@@ -94,7 +94,9 @@ def test_large_constants_are_parameters_beside_references_and_donations():
         return x + table
 
     x = jnp.ones(LARGE)
-    assert len(str(f.executable(0, passed, x).module)) < 10_000
+    module = f.executable(0, passed, x).module
+    assert sorted(op.shape for op in module.entry.parameters) == [(), *[(LARGE,)] * 3]
+    assert f"[{LARGE}] constant(" not in str(module)
     assert (f(0, passed, x)[5], passed[5], calls[...], x.is_deleted()) == (6, 5, 1, True)
 
 
